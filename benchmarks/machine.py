@@ -1,0 +1,33 @@
+"""The conditions that every figure is published with."""
+
+from __future__ import annotations
+
+import json
+import os
+import platform
+import re
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from runtime.devices import find_gpus
+from runtime.files import write_whole
+
+_PACKAGES = ("fairweather", "torch", "onnx", "numpy", "tensorrt", "polygraphy")
+
+
+def describe_machine() -> dict[str, Any]:
+    processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return {
+        "cpu": processor[1] if processor else platform.machine(),
+        "cores": len(os.sched_getaffinity(0)),
+        "gpus": [gpu.name for gpu in find_gpus()],
+        "python": platform.python_version(),
+        "packages": {d.name: d.version for d in metadata.distributions() if d.name.lower().startswith(_PACKAGES)},
+    }
+
+
+def save_results(path: Path | None, results: Any) -> None:
+    if path:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_whole(path, json.dumps({"machine": describe_machine(), "results": results}, indent=1).encode())

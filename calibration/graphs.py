@@ -1,0 +1,116 @@
+"""The few helpers that every ONNX pass needs."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+from onnx_ir.passes import common
+
+if TYPE_CHECKING:
+    import onnxruntime
+
+FLOAT, HALF = ir.DataType.FLOAT, ir.DataType.FLOAT16
+
+#: Operators whose output values are all among their input's, so no precision is gained or lost in them.
+MOVES_DATA = frozenset(
+    {"Concat", "DepthToSpace", "Expand", "Flatten", "Gather", "GatherElements", "Identity", "Pad", "Reshape"}
+    | {"ScatterElements", "Slice", "SpaceToDepth", "Split", "Squeeze", "Tile", "TopK", "Transpose", "Unsqueeze"}
+)
+
+
+class Builder:
+    """Makes nodes named after the block that they serve, and gathers them for insertion."""
+
+    def __init__(self, graph: ir.Graph, name: str) -> None:
+        self.graph, self.name = graph, name
+        self.nodes: list[ir.Node] = []
+        self._numbers = itertools.count()
+
+    def __call__(self, op_type: str, *inputs: ir.Value | Sequence[int] | None, **attributes: Any) -> ir.Value:
+        return self.multiple(1, op_type, *inputs, **attributes)[0]
+
+    def multiple(
+        self, outputs: int, op_type: str, *inputs: ir.Value | Sequence[int] | None, **attributes: Any
+    ) -> Sequence[ir.Value]:
+        """A list of integers among the inputs becomes an int64 constant."""
+        values = [x if x is None or isinstance(x, ir.Value) else self.constant(x, np.int64) for x in inputs]
+        node = ir.node(op_type, values, attributes, num_outputs=outputs, name=self._fresh(op_type))
+        name_outputs(node)
+        self.nodes.append(node)
+        return node.outputs
+
+    def constant(self, value: ArrayLike, dtype: DTypeLike = np.float32) -> ir.Value:
+        name, tensor = self._fresh("constant"), ir.tensor(np.asarray(value, dtype))
+        tensor.name = name
+        constant = ir.Value(name=name, type=ir.TensorType(tensor.dtype), shape=tensor.shape, const_value=tensor)
+        self.graph.register_initializer(constant)
+        return constant
+
+    def cast(self, value: ir.Value, dtype: ir.DataType) -> ir.Value:
+        result = self("Cast", value, to=int(dtype))
+        result.type, result.shape = ir.TensorType(dtype), value.shape
+        return result
+
+    def _fresh(self, kind: str) -> str:
+        return f"{self.name}/{kind}_{next(self._numbers)}"
+
+
+def name_of(item: ir.Node | ir.Value) -> str:
+    assert item.name is not None
+    return item.name
+
+
+def name_outputs(node: ir.Node) -> None:
+    for index, value in enumerate(node.outputs):
+        if not value.is_graph_output():
+            value.name = f"{node.name}:{index}"
+
+
+def inputs_of(node: ir.Node) -> list[ir.Value]:
+    return [value for value in node.inputs if value is not None]
+
+
+def shape_of(value: ir.Value | None) -> tuple[int, ...]:
+    assert value is not None and value.shape is not None, f"{value} has no shape"
+    return value.shape.numpy()
+
+
+def constant_of(value: ir.Value | None) -> NDArray[Any] | None:
+    tensor = None if value is None else ir.convenience.get_const_tensor(value)
+    return None if tensor is None else tensor.numpy()
+
+
+def reroute(uses: Iterable[ir.Usage], value: ir.Value) -> None:
+    for node, index in list(uses):
+        node.replace_input_with(index, value)
+
+
+def tidy(model: ir.Model) -> ir.Model:
+    """Drops what nothing reads, and gives every value its type and shape."""
+    common.RemoveUnusedNodesPass()(model)
+    common.ShapeInferencePass()(model)
+    return model
+
+
+def open_session(model: ir.Model) -> onnxruntime.InferenceSession:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3
+    # In the order written: the default order leaves side outputs to the end, and with them every map that they read.
+    options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
+    options.enable_mem_pattern = False
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # Q/DQ pairs must round as written, not become the CPU's own integer kernels.
+    options.add_session_config_entry("session.disable_quant_qdq", "1")
+    return onnxruntime.InferenceSession(ir.to_proto(model).SerializeToString(), options, ["CPUExecutionProvider"])
+
+
+def as_image(frame: NDArray[np.uint8]) -> dict[str, NDArray[np.float32]]:
+    """An RGB frame as the input of a network's float graph."""
+    return {"image": frame.transpose(2, 0, 1)[None].astype(np.float32, order="C") / 255}

@@ -1,0 +1,109 @@
+"""A precision plan, as people read and edit it. docs/precision.md describes the file."""
+
+from __future__ import annotations
+
+import difflib
+import json
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import onnx_ir as ir
+from pydantic import BeforeValidator, Field, ValidationError
+
+from calibration.half import FP16_MAX, is_float, unsafe_in_half
+from calibration.layers import weight_layers
+from runtime.bundle import first_fault
+from runtime.errors import FairweatherError
+from runtime.manifest import Precision, Record
+
+LARGEST_PLAN = 64 << 20
+
+
+class PlanError(FairweatherError):
+    """A plan that cannot be read, or that does not fit the network."""
+
+
+def _as_typed(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+_Magnitude = Annotated[float, Field(gt=0, le=FP16_MAX, strict=True)]
+
+
+class Layer(Record):
+    precision: Annotated[Precision, BeforeValidator(_as_typed)]
+    #: The largest input that INT8 holds, after equalisation. Other precisions keep it, ready for an edit.
+    range: _Magnitude | None = None
+
+
+class Plan(Record):
+    format: Literal[1] = 1
+    #: A node that is not listed is in FP16, unless it must be in FP32 in every graph.
+    layers: dict[str, Layer]
+    #: For INT8 layers: what each input channel is divided by, and its mean, which corrects the layer's bias.
+    equalisation: dict[str, list[_Magnitude]] = Field(default_factory=dict)
+    input_means: dict[str, list[float]] = Field(default_factory=dict)
+
+    def named(self, precision: Precision) -> list[str]:
+        return [name for name, layer in self.layers.items() if layer.precision == precision]
+
+    def with_int8(self, names: Collection[str]) -> Plan:
+        """The plan with these layers in INT8 and no others."""
+        layers = {
+            name: Layer(precision="int8" if name in names else "fp16", range=layer.range)
+            for name, layer in self.layers.items()
+            if layer.precision != "fp32"
+        }
+        return self.model_copy(update={"layers": {**self.layers, **layers}})
+
+    def to_text(self) -> str:
+        """JSON with one layer a line."""
+        sections = [f' "format": {self.format}']
+        for title, entries in self.model_dump(exclude_none=True, exclude={"format"}).items():
+            lines = ",".join(f"\n  {json.dumps(name)}: {json.dumps(entry)}" for name, entry in entries.items())
+            sections.append(f' "{title}": {{{lines}\n }}')
+        return "{\n" + ",\n".join(sections) + "\n}\n"
+
+
+def read_plan(path: Path) -> Plan:
+    if path.stat().st_size > LARGEST_PLAN:
+        raise PlanError(f"{path} is larger than the limit of {LARGEST_PLAN >> 20} MiB")
+    try:
+        return Plan.model_validate(json.loads(path.read_bytes(), object_pairs_hook=_without_repeats))
+    except ValidationError as error:
+        raise PlanError(f"{path} is not a valid plan: {first_fault(error)}") from error
+    except (ValueError, RecursionError) as error:
+        raise PlanError(f"{path} is not valid JSON: {error}") from error
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    entries: dict[str, Any] = {}
+    for key, value in pairs:
+        if entries.setdefault(key, value) != value:
+            raise ValueError(f"{key!r} is given twice, with different values")
+    return entries
+
+
+def check_plan(plan: Plan, models: Sequence[ir.Model]) -> None:
+    """Names the first entry that does not fit these graphs of one network."""
+    nodes = {node.name or "" for model in models for node in model.graph if is_float(node)}
+    always_fp32 = {name for model in models for name in unsafe_in_half(model)}
+    channels = {name: layer.channels for model in models for name, layer in weight_layers(model).items()}
+    for name in (*plan.layers, *plan.equalisation, *plan.input_means):
+        if name not in nodes:
+            guess = "".join(f"; did you mean {close!r}?" for close in difflib.get_close_matches(name, nodes, n=1))
+            raise PlanError(f"the plan names {name!r}, which this network does not have{guess}")
+    for name, layer in plan.layers.items():
+        if name in always_fp32 and layer.precision != "fp32":
+            raise PlanError(f"the plan puts {name!r} in {layer.precision}, but it is safe only in fp32")
+        if layer.precision == "int8" and name not in channels:
+            raise PlanError(f"the plan puts {name!r} in int8, which is only for convolutions and linear layers")
+        if layer.precision == "int8" and layer.range is None:
+            raise PlanError(f"the plan puts {name!r} in int8 with no range; a plan from --precision int8 has them all")
+    for title, section in (("equalisation", plan.equalisation), ("input_means", plan.input_means)):
+        for name, values in section.items():
+            if len(values) != channels.get(name):
+                raise PlanError(
+                    f"the plan's {title} has {len(values)} values for {name!r}, not {channels.get(name, 0)}"
+                )

@@ -1,0 +1,80 @@
+"""Trying a plan on a few small frames, against the FP32 graph."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import NDArray
+
+from calibration.budget import Int8Budget
+from calibration.emulation import round_every_half
+from calibration.graphs import as_image, open_session
+from calibration.plan import Plan
+from calibration.quantise import apply_plan, quantise
+from runtime import parity
+from runtime.images import Frame, to_frame
+
+
+@dataclass(frozen=True)
+class Probe:
+    frame: Frame
+    #: Only where the user gave ground truth.
+    clean: Frame | None = None
+    objects: Sequence[parity.Box] = ()
+    hard: bool = False
+
+
+@dataclass(frozen=True)
+class Outcome:
+    #: The smallest budget in dB that the plan would meet: on each frame, and in all.
+    frame_losses: list[float]
+    loss: float
+    #: Against the FP32 graph, on the ordinary frames.
+    psnr: float
+
+
+def _run(model: ir.Model, probes: Sequence[Probe]) -> list[NDArray[np.float32]]:
+    session = open_session(model)
+    results = (session.run(None, as_image(probe.frame))[0][0].transpose(1, 2, 0) for probe in probes)
+    return [np.nan_to_num(result).clip(0, 1) for result in results]
+
+
+class Trials:
+    def __init__(self, model: ir.Model, probes: Sequence[Probe], half_plan: Plan, budget: Int8Budget) -> None:
+        self.model, self.probes = model, probes
+        self.exact = _run(model, probes)
+        self.references = [to_frame(result) for result in self.exact]
+        self.budget = budget.measured_on(self._with_truth(self.references))
+        # What FP16 alone does to a chaotic network stands in for the gate's floor, which needs PyTorch.
+        self.floors = self._measures(self._restore(half_plan))
+
+    def outcome(self, plan: Plan) -> Outcome:
+        restored = self._restore(plan)
+        measures = self._measures(restored)
+        hard = [probe.hard for probe in self.probes]
+        losses = list(map(self.budget.loss_of, measures, self.floors, hard))
+        fall = self.budget.quality - self.budget.measured_on(self._with_truth(restored)).quality
+        psnr = fmean(result["psnr"] for result, is_hard in zip(measures, hard, strict=True) if not is_hard)
+        return Outcome(losses, round(max(*losses, fall), 3), round(psnr, 2))
+
+    def added_error(self, plan: Plan, chosen: Sequence[int]) -> float:
+        """The mean square, in levels, that the plan's INT8 layers alone add on the chosen frames."""
+        results = _run(quantise(self.model, plan), [self.probes[i] for i in chosen])
+        return fmean(
+            np.square(255 * (result - self.exact[i])).mean() for i, result in zip(chosen, results, strict=True)
+        )
+
+    def _restore(self, plan: Plan) -> list[Frame]:
+        return [to_frame(result) for result in _run(round_every_half(apply_plan(self.model, plan)), self.probes)]
+
+    def _measures(self, restored: Sequence[Frame]) -> list[parity.Measures]:
+        return list(map(parity.measure, restored, self.references, [probe.objects for probe in self.probes]))
+
+    def _with_truth(self, restored: Sequence[Frame]) -> list[tuple[Frame, Frame]]:
+        return [
+            (frame, probe.clean) for frame, probe in zip(restored, self.probes, strict=True) if probe.clean is not None
+        ]

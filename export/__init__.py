@@ -1,0 +1,1 @@
+"""Deployable forms of the networks, ONNX passes, and engine building."""

@@ -1,0 +1,72 @@
+"""What classic TensorRT 10.3 to 11 refuses. TensorRT-RTX takes more, so a build there does not prove one here."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import onnx_ir as ir
+
+from calibration.graphs import FLOAT, HALF, MOVES_DATA, constant_of, inputs_of, shape_of
+from export.short_sorts import LONGEST_SORT, long_sorts
+from export.tracing import OPSET
+
+_FLOATS = frozenset({FLOAT, HALF})
+_NUMBERS = _FLOATS | {ir.DataType.INT32, ir.DataType.INT64}
+_BOOL, _INT8, _UINT8 = ir.DataType.BOOL, ir.DataType.INT8, ir.DataType.UINT8
+
+#: The types that each operator takes as its first input, after the operator table of NVIDIA's ONNX parser.
+_TAKES = {
+    **dict.fromkeys(MOVES_DATA, _NUMBERS | {_BOOL}),
+    **dict.fromkeys(("DepthToSpace", "Pad", "ScatterElements", "SpaceToDepth", "TopK"), _NUMBERS),
+    **dict.fromkeys(("Abs", "Add", "Div", "Max", "Min", "Mul", "Neg", "Relu", "Sign", "Sub"), _NUMBERS),
+    **dict.fromkeys(("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"), _NUMBERS),
+    **dict.fromkeys(("ReduceL2", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum", "ReduceSumSquare"), _NUMBERS),
+    **dict.fromkeys(
+        ("AveragePool", "Conv", "ConvTranspose", "Gemm", "GlobalAveragePool", "MatMul", "MaxPool"), _FLOATS
+    ),
+    **dict.fromkeys(("InstanceNormalization", "LayerNormalization", "QuantizeLinear", "Resize", "Softmax"), _FLOATS),
+    **dict.fromkeys(("Clip", "Erf", "Exp", "Floor", "Log", "Pow", "Reciprocal", "Round", "Sqrt"), _FLOATS),
+    **dict.fromkeys(("Gelu", "LeakyRelu", "Mish", "PRelu", "Sigmoid", "Softplus", "Tanh"), _FLOATS),
+    **dict.fromkeys(("And", "Not", "Or", "Where"), frozenset({_BOOL})),
+    "Cast": _NUMBERS | {_BOOL, _UINT8},
+    "DequantizeLinear": frozenset({_INT8}),
+}
+
+
+def classic_faults(model: ir.Model) -> list[str]:
+    """A sentence for each rule that a node breaks."""
+    faults = [f"{node.name}: TopK takes a K of at most {LONGEST_SORT}" for node in long_sorts(model)]
+    if model.opset_imports[""] > OPSET:
+        faults.append(f"opset {model.opset_imports['']} is newer than {OPSET}")
+    return faults + [f"{node.name}: {fault}" for node in model.graph for fault in _faults(node)]
+
+
+def _faults(node: ir.Node) -> Iterator[str]:
+    if node.domain or node.op_type not in _TAKES:
+        yield f"{node.op_type} is not among the operators known to build"
+        return
+    first, output = inputs_of(node)[0], node.outputs[0]
+    if first.dtype not in _TAKES[node.op_type]:
+        yield f"{node.op_type} does not take {first.dtype}"
+    if any(value.shape is None or not value.shape.is_static() for value in node.outputs):
+        yield "its shape is not static"
+        return
+    if math.prod(shape_of(output)) >= 2**31:
+        yield "a tensor holds fewer than 2^31 elements; use a smaller frame"
+    if len(shape_of(output)) > 8:
+        yield "a tensor has at most 8 axes"
+    if _UINT8 in (first.dtype, output.dtype):
+        at_edge = first.is_graph_input() if first.dtype == _UINT8 else output.is_graph_output() and not output.uses()
+        if not at_edge or _FLOATS.isdisjoint((first.dtype, output.dtype)):
+            yield "uint8 is only for the graph's inputs and outputs, cast to or from a float"
+    if node.op_type == "TopK":
+        rank = len(shape_of(first))
+        if node.attributes.get_int("axis", -1) % rank < rank - 4:
+            yield "TopK's axis must be among the last four"
+        if not node.attributes.get_int("sorted", 1):
+            yield "TopK must be sorted"
+    if node.op_type == "ScatterElements" and node.attributes.get_string("reduction", "none") != "none":
+        yield "a scatter with a reduction needs a plugin"
+    if node.op_type.startswith("Reduce") and any(constant_of(axes) is None for axes in inputs_of(node)[1:]):
+        yield "a reduction's axes must be constant"

@@ -1,0 +1,106 @@
+"""The parity gate: a graph must be as close to PyTorch as PyTorch is to itself. docs/parity.md gives the reasons."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
+
+import onnx_ir as ir
+from tqdm import tqdm
+
+from calibration.budget import Int8Budget
+from calibration.emulation import round_every_half
+from calibration.graphs import open_session
+from export.reference import Reference
+from runtime import parity
+from runtime.errors import NonFiniteError, ParityError
+from runtime.formats import Formats
+from runtime.images import Frame
+from runtime.manifest import Golden
+from weather import Scene, hard_scenes
+
+#: Below this floor, a wrong graph and a right one look alike.
+BLIND_BELOW_DB = 25.0
+
+
+@dataclass(frozen=True)
+class Case:
+    #: Its frame is RGB, as the network sees it after any conversion.
+    scene: Scene
+    #: In the bundle's input format.
+    camera_frame: Frame
+    reference: Frame
+    floor: parity.Measures
+    budget: parity.Measures
+
+
+def gate_scenes(ordinary: Sequence[Scene], count: int) -> list[Scene]:
+    """Three ordinary scenes and the hard ones, ordered so that a short gate keeps the most telling."""
+    first, second, third = ordinary
+    night, pedestrian, sky, white, flat, *rest = hard_scenes(first.frame)
+    return [first, night, pedestrian, second, sky, white, flat, third, *rest][:count]
+
+
+def prepare_cases(scenes: Sequence[Scene], reference: Reference, formats: Formats) -> list[Case]:
+    cases = []
+    for scene in tqdm(scenes, desc="PyTorch reference and its noise floor", unit="frame"):
+        camera_frame = formats.rgb_to_input(scene.frame)
+        seen = replace(scene, frame=formats.input_to_rgb(camera_frame))
+        restored, floor = reference.answer(seen.frame, seen.objects)
+        cases.append(Case(seen, camera_frame, restored, floor, parity.budget_for(floor)))
+    return cases
+
+
+def with_int8_budget(cases: Sequence[Case], budget: Int8Budget, with_truth: bool) -> list[Case]:
+    if with_truth:
+        budget = budget.measured_on([(c.reference, c.scene.clean) for c in cases if c.scene.clean is not None])
+    return [replace(case, budget=budget.for_frame(case.floor, case.scene.hard)) for case in cases]
+
+
+def check_fall_in_psnr(goldens: Sequence[Golden], budget: Int8Budget) -> None:
+    fall = -fmean(golden.psnr_change for golden in goldens if golden.psnr_change is not None)
+    if fall > budget.max_loss:
+        raise ParityError(f"PSNR against the ground truth falls by {fall:.2f} dB; it may fall by {budget.max_loss}")
+
+
+def is_blind(cases: Sequence[Case]) -> bool:
+    return any(case.floor["psnr"] < BLIND_BELOW_DB for case in cases if not case.scene.hard)
+
+
+def judge(restore: Callable[[Case], Frame], cases: Sequence[Case]) -> list[Golden]:
+    """Raises at the first frame that is outside its budget."""
+    goldens = []
+    with tqdm(cases, desc="Parity gate", unit="frame") as progress:
+        for case in progress:
+            scene, restored = case.scene, restore(case)
+            result = parity.measure(restored, case.reference, scene.objects)
+            if breaches := parity.breaches(scene.name, result, case.budget):
+                raise ParityError("; ".join(breaches))
+            change = None
+            if scene.clean is not None:
+                change = round(parity.psnr(restored, scene.clean) - parity.psnr(case.reference, scene.clean), 3)
+            goldens.append(
+                Golden(
+                    name=scene.name,
+                    objects=list(scene.objects),
+                    floor=case.floor,
+                    budget=case.budget,
+                    result=result,
+                    psnr_change=change,
+                )
+            )
+    return goldens
+
+
+def judge_graph(model: ir.Model, cases: Sequence[Case], formats: Formats) -> list[Golden]:
+    """Judges a deployed graph with every FP16 result rounded, as a GPU would."""
+    session = open_session(round_every_half(model))
+
+    def restore(case: Case) -> Frame:
+        restored, finite = session.run(["restored", "finite"], {"frame": case.camera_frame})
+        if not finite[0]:
+            raise NonFiniteError(f"frame '{case.scene.name}': the output is not finite")
+        return formats.output_to_rgb(restored)
+
+    return judge(restore, cases)

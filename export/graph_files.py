@@ -1,0 +1,42 @@
+"""Saving the graphs of all frame sizes, with their weights once in a file beside them."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping
+from pathlib import Path
+
+import onnx_ir as ir
+
+WEIGHTS = "weights.bin"
+#: The one that goes with opset 20; TensorRT 10.3 cannot read the newest.
+_IR_VERSION = 9
+#: Shape constants must stay in the graph, and none is this long.
+_SMALLEST_EXTERNAL = 1024
+_ALIGNMENT = 64
+
+
+def save_graphs(models: Mapping[str, ir.Model], folder: Path) -> None:
+    offsets: dict[bytes, int] = {}
+    with (folder / WEIGHTS).open("wb") as weights:
+        for file_name, original in models.items():
+            model = original.clone()
+            for name, value in model.graph.initializers.items():
+                tensor = value.const_value
+                if tensor is None or tensor.nbytes < _SMALLEST_EXTERNAL:
+                    continue
+                content = tensor.tobytes()
+                if (digest := hashlib.sha256(content).digest()) not in offsets:
+                    offsets[digest] = weights.tell()
+                    weights.write(content + bytes(-len(content) % _ALIGNMENT))
+                value.const_value = ir.ExternalTensor(
+                    WEIGHTS, offsets[digest], len(content), tensor.dtype, shape=ir.Shape(tensor.shape), name=name
+                )
+            for node in model.graph:
+                node.metadata_props.clear()
+            model.ir_version, model.producer_name, model.producer_version = _IR_VERSION, "fairweather", None
+            ir.save(model, folder / file_name)
+
+
+def load_graph(path: Path) -> ir.Model:
+    return ir.external_data.load_to_model(ir.load(path))

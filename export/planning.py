@@ -1,0 +1,89 @@
+"""Feeding a build's frames to the calibration package, for the precision plans that it tries."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import chain
+
+import numpy as np
+import onnx_ir as ir
+
+from calibration.budget import Int8Budget
+from calibration.frames import spread
+from calibration.layers import weight_layers
+from calibration.overflow import overflowing_nodes
+from calibration.plan import Layer, Plan
+from calibration.search import Search
+from calibration.statistics import collect_statistics
+from calibration.trials import Probe, Trials
+from export.gate import Case
+from export.job import Job
+from runtime.images import Frame
+from runtime.sizes import Size
+from weather import Scene, hard_scenes
+
+logger = logging.getLogger("fairweather.export")
+
+#: Plans are tried on crops of this size.
+_PROBE = Size(256, 192)
+_ORDINARY_PROBES = 6
+
+
+def find_overflow(job: Job, models: Mapping[Size, ir.Model], cases: Mapping[Size, Sequence[Case]]) -> dict[str, float]:
+    found: dict[str, float] = {}
+    for size, model in models.items():
+        scenes = chain((case.scene for case in cases[size]), job.calibration_scenes(size) if job.frames else ())
+        found |= overflowing_nodes(model, (scene.frame for scene in scenes))
+    return found
+
+
+def unmended_overflow(job: Job, models: Mapping[Size, ir.Model], cases: Mapping[Size, Sequence[Case]]) -> str:
+    """A clause that names the nodes which the user's plan leaves to overflow, if there are any."""
+    assert job.plan is not None
+    found = {
+        name: peak for name, peak in find_overflow(job, models, cases).items() if name not in job.plan.named("fp32")
+    }
+    nodes = ", ".join(f"{name} ({peak:.3g})" for name, peak in found.items())
+    return f"; these nodes meet values too large for FP16, so put them in fp32: {nodes}" if found else ""
+
+
+def half_plan(models: Mapping[Size, ir.Model], overflow: Mapping[str, float]) -> Plan:
+    for name, peak in overflow.items():
+        logger.info(f"  {name} stays in FP32: it meets values of {peak:.3g}")
+    layers = {name: Layer(precision="fp16") for model in models.values() for name in weight_layers(model)}
+    return Plan(layers={**layers, **dict.fromkeys(overflow, Layer(precision="fp32"))})
+
+
+def search_int8(job: Job, models: Mapping[Size, ir.Model], trace: Callable[[Size], ir.Model], start: Plan) -> Search:
+    """Calibrates at the first size. The gate then judges the plan at every size."""
+    size = job.sizes[0]
+    statistics = collect_statistics(models[size], _calibration_frames(job, size))
+    crop = Size(*map(min, size, _PROBE))
+    assert job.max_loss is not None
+    trials = Trials(models.get(crop) or trace(crop), _probes(job, size, crop), start, Int8Budget(job.max_loss))
+    return Search(models[size], statistics, trials, start)
+
+
+def _hard_scenes(frame: Frame) -> list[Scene]:
+    """The gate's kinds, on other pixels. Without them, INT8's ranges would clip lamps and sky."""
+    return hard_scenes(frame, white=253, flat=(28, 30, 36))[:5]
+
+
+def _calibration_frames(job: Job, size: Size) -> Iterator[Frame]:
+    for index, scene in enumerate(job.calibration_scenes(size)):
+        yield scene.frame
+        if index == 0:
+            yield from (hard.frame for hard in _hard_scenes(scene.frame))
+
+
+def _probes(job: Job, size: Size, crop: Size) -> list[Probe]:
+    count = job.frames.calibration_count if job.frames else sum(1 for _ in job.calibration_scenes(crop))
+    chosen, rng, probes = spread(count, _ORDINARY_PROBES), np.random.default_rng(0), []
+    for index, scene in enumerate(job.calibration_scenes(size)):
+        if index in chosen:
+            left, top = rng.integers(np.subtract(size, crop) + 1)
+            window = np.s_[top : top + crop.height, left : left + crop.width]
+            clean = scene.clean[window].copy() if job.has_truth and scene.clean is not None else None
+            probes.append(Probe(scene.frame[window].copy(), clean))
+    return probes + [Probe(scene.frame, objects=scene.objects, hard=True) for scene in _hard_scenes(probes[0].frame)]

@@ -1,0 +1,59 @@
+"""A function known at sorted sample points, as a table: entry t is the mean of the samples within one cell of t."""
+
+from __future__ import annotations
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+ENTRIES = 1024
+#: Samples are padded to its square, which suits both the binary search and the prefix sums.
+_SIDE = 64
+#: Beyond every entry, and small enough to subtract without overflow.
+_FAR = 1e30
+
+
+def _count_below(points: Tensor, edges: Tensor) -> Tensor:
+    """searchsorted, in gathers."""
+    padded = F.pad(points, (0, _SIDE**2 - points.shape[-1]), value=_FAR)
+    count = (padded[..., _SIDE**2 // 2 - 1, None] < edges).int() * (_SIDE**2 // 2)
+    for bit in reversed(range((_SIDE**2).bit_length() - 2)):
+        count = torch.where(padded.gather(-1, count + (2**bit - 1)) < edges, count + 2**bit, count)
+    return count
+
+
+def _sums_before(values: Tensor) -> Tensor:
+    """An exclusive cumulative sum, in two matrix products: CumSum is a loop in TensorRT before 10.8."""
+    earlier = torch.ones(_SIDE, _SIDE, dtype=values.dtype, device=values.device).triu(1)
+    runs = F.pad(values, (0, _SIDE**2 - values.shape[-1])).unflatten(-1, (_SIDE, _SIDE))
+    return (runs @ earlier + (runs.sum(-1) @ earlier)[..., None]).flatten(-2)
+
+
+def tabulate(points: Tensor, values: Tensor) -> Tensor:
+    """`points` are ascending and measured in cells. An entry with no sample near it is interpolated."""
+    edges = torch.arange(-1, ENTRIES + 1, dtype=points.dtype, device=points.device)
+    below = _count_below(points, edges)
+    sums = _sums_before(values).gather(-1, below)
+    counts = (below[..., 2:] - below[..., :-2]).to(points.dtype)
+    # A window, not a point: where many pixels tie, their values differ, and the table must hold their mean.
+    means = (sums[..., 2:] - sums[..., :-2]) / counts.clamp(min=1)
+
+    nearest = below[..., 1:-1]
+    before = torch.maximum(nearest - 1, nearest.new_tensor(0))
+    after = torch.minimum(nearest, nearest.new_tensor(points.shape[-1] - 1))
+    start, end = points.gather(-1, before), points.gather(-1, after)
+    share = ((edges[1:-1] - start) / (end - start).clamp(min=1)).clamp(0, 1)
+    first = values.gather(-1, before)
+    return torch.where(counts > 0, means, first + share * (values.gather(-1, after) - first))
+
+
+class Lookup(nn.Module):
+    """Reads each value's place in its channel's table, with linear interpolation."""
+
+    def forward(self, v: Tensor, start: Tensor, cells_per_unit: Tensor, table: Tensor) -> Tensor:
+        place = ((v - start) * cells_per_unit).clamp(0, ENTRIES - 1)
+        whole = place.floor()
+        index = whole.int()
+        index = torch.maximum(index, index.new_tensor(0))  # A NaN must not index outside the table.
+        slopes = F.pad(table[..., 1:] - table[..., :-1], (0, 1))
+        return table.gather(-1, index) + (place - whole) * slopes.gather(-1, index)

@@ -1,0 +1,18 @@
+"""The reference networks, and their checkpoints."""
+
+from networks.base import Network, restore_frame
+from networks.catalogue import PRESETS
+from networks.checkpoints import STARTER, Checkpoint, load, open_checkpoint, serialise
+from networks.tensor_files import CheckpointError
+
+__all__ = [
+    "PRESETS",
+    "STARTER",
+    "Checkpoint",
+    "CheckpointError",
+    "Network",
+    "load",
+    "open_checkpoint",
+    "restore_frame",
+    "serialise",
+]

@@ -1,0 +1,76 @@
+"""What every network has: settings that its tensors reveal, and padding to the sizes it can take."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+Shapes = Mapping[str, Sequence[int]]
+
+
+class Network(nn.Module):
+    """RGB in [0, 1], NCHW, any size, in and out. The output is not clamped."""
+
+    name: ClassVar[str]
+    #: (authors' text, our text), replaced in order in a checkpoint's keys, and backwards to name a key to its owner.
+    renames: ClassVar[Sequence[tuple[str, str]]] = ()
+    #: Keys that the authors save and never use.
+    unused: ClassVar[re.Pattern[str] | None] = None
+
+    config: Any
+    side_multiple = 1
+    smallest_side = 1
+
+    @classmethod
+    def recognises(cls, keys: Collection[str]) -> bool:
+        """Whether these keys, renamed, are this network's. One missing key must not change the answer."""
+        raise NotImplementedError
+
+    @classmethod
+    def from_shapes(cls, shapes: Shapes) -> Network:
+        """The network whose tensors have these shapes."""
+        raise NotImplementedError
+
+    def restore(self, image: Tensor) -> Tensor:
+        """The network proper, on an image already padded."""
+        raise NotImplementedError
+
+    def forward(self, image: Tensor) -> Tensor:
+        height, width = image.shape[-2:]
+        bottom, right = self._padding(height), self._padding(width)
+        if bottom or right:
+            can_reflect = bottom < height and right < width
+            image = F.pad(image, (0, right, 0, bottom), mode="reflect" if can_reflect else "replicate")
+        return self.restore(image)[..., :height, :width]
+
+    def _padding(self, side: int) -> int:
+        padded = max(side, self.smallest_side)
+        return padded + -padded % self.side_multiple - side
+
+
+def count_children(keys: Collection[str], prefix: str) -> int:
+    """How many numbered modules stand under `prefix`."""
+    pattern = re.compile(re.escape(prefix) + r"\.(\d{1,3})\.")
+    return max((int(match[1]) + 1 for key in keys if (match := pattern.match(key))), default=0)
+
+
+def mentions(keys: Collection[str], text: str) -> bool:
+    return any(text in key for key in keys)
+
+
+def restore_frame(network: nn.Module, frame: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """One 8-bit RGB frame through a network, on its device and in its precision."""
+    weight = next(network.parameters())
+    with torch.inference_mode():
+        image = torch.from_numpy(frame.transpose(2, 0, 1)[None].copy()).to(weight) / 255
+        restored = network(image)[0].permute(1, 2, 0)
+        if not restored.isfinite().all():
+            raise FloatingPointError("the network's output is not finite")
+        return (restored.clamp(0, 1) * 255).round().to(torch.uint8).contiguous().cpu().numpy()

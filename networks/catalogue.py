@@ -1,0 +1,30 @@
+"""The networks that are known, and their named forms."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from networks.base import Network
+from networks.compact import CompactHistoformer
+from networks.dehazeformer import DehazeFormer
+from networks.histoformer import Histoformer
+from networks.local_global import LocalGlobalDehazer
+from networks.removeweather import RemoveWeather, RemoveWeatherConfig
+
+NETWORKS: tuple[type[Network], ...] = (RemoveWeather, Histoformer, LocalGlobalDehazer, CompactHistoformer, DehazeFormer)
+
+
+def _removeweather(**settings: Any) -> Callable[[], Network]:
+    return lambda: RemoveWeather(RemoveWeatherConfig(**settings))
+
+
+#: Untrained networks by name. The letters are the rows of the multi-weather paper's Table 4; row (e) is the whole.
+PRESETS: dict[str, Callable[[], Network]] = {
+    **{network.name: network for network in NETWORKS},
+    "removeweather-paper": _removeweather(multi_scale_feed_forward=True, summed_queries=True),
+    "removeweather-a": _removeweather(task_blocks=False, task_generator=False, histogram=False, mixup=False),
+    "removeweather-b": _removeweather(task_generator=False, histogram=False, mixup=False),
+    "removeweather-c": _removeweather(histogram=False, mixup=False),
+    "removeweather-d": _removeweather(mixup=False),
+}

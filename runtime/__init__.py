@@ -1,0 +1,19 @@
+"""Reads a bundle, checks it, and restores frames. It needs neither PyTorch nor the onnx package."""
+
+from runtime.errors import BackendError, BundleError, FairweatherError, FrameError, NonFiniteError, ParityError
+from runtime.fit import restore_picture
+from runtime.live import LivePipeline
+from runtime.restorer import Camera, Restorer
+
+__all__ = [
+    "BackendError",
+    "BundleError",
+    "Camera",
+    "FairweatherError",
+    "FrameError",
+    "LivePipeline",
+    "NonFiniteError",
+    "ParityError",
+    "Restorer",
+    "restore_picture",
+]

@@ -1,0 +1,79 @@
+"""A bundle's ONNX graphs on ONNX Runtime, on the CPU or on CUDA."""
+
+from __future__ import annotations
+
+import importlib.util
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from runtime.bundle import Bundle
+from runtime.devices import Gpu
+from runtime.errors import BackendError, install_hint
+from runtime.images import Frame
+from runtime.manifest import Graph
+
+_CUDA = "CUDAExecutionProvider"
+
+
+def has_cuda_provider() -> bool:
+    if importlib.util.find_spec("onnxruntime") is None:
+        return False
+    import onnxruntime
+
+    return _CUDA in onnxruntime.get_available_providers()
+
+
+class OnnxBackend:
+    def __init__(self, bundle: Bundle, gpu: Gpu | None) -> None:
+        if gpu and not has_cuda_provider():
+            raise BackendError(f"the cuda backend needs onnxruntime-gpu in place of onnxruntime; {install_hint('gpu')}")
+        if importlib.util.find_spec("onnxruntime") is None:
+            raise BackendError(f"the cpu backend needs onnxruntime; {install_hint('cpu')}")
+        import onnxruntime
+
+        self.name, self.version, self.gpu = "cuda" if gpu else "cpu", onnxruntime.__version__, gpu
+        self._files = bundle.manifest.files
+        self._weights = bundle.file(bundle.manifest.weights).name
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 3
+        # The gate judged Q/DQ as written; the CPU's integer kernels can saturate.
+        options.add_session_config_entry("session.disable_quant_qdq", "1")
+        providers = [(_CUDA, {"device_id": gpu.index, "use_tf32": 0})] if gpu else ["CPUExecutionProvider"]
+        self._sessions = {}
+        for graph in bundle.manifest.graphs:
+            path = bundle.file(graph.onnx)
+            try:
+                session = onnxruntime.InferenceSession(path, options, providers, enable_fallback=0)
+            except Exception as error:  # ONNX Runtime's errors share no base class.
+                raise BackendError(f"ONNX Runtime cannot load {path}: {error}") from error
+            if gpu and _CUDA not in session.get_providers():
+                raise BackendError('ONNX Runtime cannot start CUDA; check CUDA and cuDNN, or choose the "cpu" backend')
+            self._sessions[graph.size] = session
+
+    def identity(self, graph: Graph) -> str:
+        return f"{self._files[graph.onnx]} {self._files[self._weights]} {self.name} {self.version} {self.gpu}"
+
+    def open_lane(self, graph: Graph) -> OnnxLane:
+        return OnnxLane(self._sessions[graph.size])
+
+    def close(self) -> None:
+        self._sessions.clear()
+
+
+class OnnxLane:
+    def __init__(self, session: Any) -> None:
+        self._session = session
+
+    def run(self, frame: Frame, out: NDArray[Any] | None) -> tuple[NDArray[Any], bool]:
+        try:
+            restored, finite = self._session.run(["restored", "finite"], {"frame": np.ascontiguousarray(frame)})
+        except Exception as error:
+            raise BackendError(f"ONNX Runtime failed: {error}") from error
+        if out is not None:
+            np.copyto(out, restored)
+        return restored if out is None else out, bool(finite[0])
+
+    def close(self) -> None:
+        self._session = None

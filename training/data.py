@@ -1,0 +1,141 @@
+"""Training batches and validation frames, from paired folders or from clean frames with weather made on the fly."""
+
+from __future__ import annotations
+
+import io
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image, ImageEnhance, ImageOps
+from torch import Tensor
+
+from runtime.errors import FrameError
+from runtime.images import Frame, list_files, read_image, to_frame
+from runtime.pairs import Pair, find_pairs
+from training.recipes import Recipe
+from weather import add_weather
+
+#: A clean frame's path, or a pair's.
+Scene = Path | Pair
+
+WEATHER_SHARES = {
+    "clear": 0.15,
+    "haze": 0.30,
+    "patchy-haze": 0.07,
+    "rain": 0.13,
+    "snow": 0.13,
+    "drops": 0.05,
+    "rain-haze": 0.08,
+    "snow-haze": 0.06,
+    "rain-drops": 0.03,
+}
+VALIDATION_KINDS = ("clear", "haze", "rain", "snow")
+LARGEST_VALIDATION = 64
+
+
+@dataclass(frozen=True)
+class Split:
+    training: list[Scene]
+    validation: list[Scene]
+
+
+def split_scenes(clean_folders: Sequence[Path], paired_folders: Sequence[tuple[Path, Path]]) -> Split:
+    """Holds out the last twentieth of each folder: in a drive, scattered frames would have twins in training."""
+    split = Split([], [])
+    folders: list[Sequence[Scene]] = [*map(list_files, clean_folders), *(find_pairs(*two) for two in paired_folders)]
+    for scenes in folders:
+        # Several degraded frames can share one ground truth, and must stay on one side.
+        truths = list(dict.fromkeys(map(_truth, scenes)))
+        held_out = set(truths[-min(math.ceil(len(truths) / 20), LARGEST_VALIDATION) :])
+        for scene in scenes:
+            (split.validation if _truth(scene) in held_out else split.training).append(scene)
+    if not split.training:
+        raise FrameError("training needs at least two different scenes in a folder: one is held out for validation")
+    return split
+
+
+def _truth(scene: Scene) -> Path:
+    return scene.clean if isinstance(scene, Pair) else scene
+
+
+def validation_frames(scenes: Sequence[Scene]) -> Iterator[tuple[str, Frame, Frame]]:
+    """Kind, degraded frame and clean frame: whole, and the same every time."""
+    for index, scene in enumerate(scenes[:: math.ceil(len(scenes) / LARGEST_VALIDATION)]):
+        if isinstance(scene, Pair):
+            yield "pairs", *scene.read()
+            continue
+        clean, rng = read_image(scene), np.random.default_rng(index)
+        for kind in VALIDATION_KINDS:
+            yield kind, add_weather(clean, kind, rng), clean
+
+
+class Batches(torch.utils.data.Dataset[tuple[Tensor, Tensor]]):
+    """One process's share of each step's batch. It depends on the step alone, so a resumed run sees the same data."""
+
+    def __init__(self, scenes: Sequence[Scene], recipe: Recipe, rank: int = 0, processes: int = 1) -> None:
+        self.scenes, self.recipe = scenes, recipe
+        self.slots = range(rank, recipe.batch, processes)
+        self.steps_per_epoch = math.ceil(len(scenes) / recipe.batch)
+
+    def __len__(self) -> int:
+        return self.recipe.epochs * self.steps_per_epoch
+
+    def __getitem__(self, step: int) -> tuple[Tensor, Tensor]:
+        seed, (epoch, position) = self.recipe.seed, divmod(step, self.steps_per_epoch)
+        order = np.random.default_rng([seed, 1, epoch]).permutation(len(self.scenes))
+        side = int(np.random.default_rng([seed, 2, step]).choice(self.recipe.crops))
+        samples = []
+        for slot in self.slots:
+            scene = self.scenes[order[(position * self.recipe.batch + slot) % len(order)]]
+            samples.append(_sample(scene, side, np.random.default_rng([seed, 3, step, slot])))
+        degraded, clean = torch.from_numpy(np.stack(samples, axis=1)).permute(0, 1, 4, 2, 3) / 255
+        return degraded, clean
+
+
+def _sample(scene: Scene, side: int, rng: np.random.Generator) -> list[Frame]:
+    if isinstance(scene, Pair):
+        # Shrinking a pair shrinks its streaks too, so half of the crops stay at the camera's own scale.
+        return _crop(scene.read(), side, rng, native=rng.random() < 0.5)
+    (clean,) = _crop([_vary_colours(read_image(scene), rng)], side, rng, native=rng.random() < 0.15)
+    kind = str(rng.choice(list(WEATHER_SHARES), p=list(WEATHER_SHARES.values())))
+    degraded = add_weather(clean, kind, rng)
+    if kind != "clear" and rng.random() < 0.3:
+        degraded = _compress(degraded, quality=int(rng.integers(70, 96)))
+    return [degraded, clean]
+
+
+def _crop(frames: Sequence[Frame], side: int, rng: np.random.Generator, native: bool) -> list[Frame]:
+    """The same square of each frame, at any scale up to the whole: attention reads the histogram of all it sees."""
+    height, width = frames[0].shape[:2]
+    largest = min(height, width)
+    span = min(side, largest)
+    if not native:
+        span += round((largest - span) * rng.random() ** 0.5)
+    left, top = int(rng.integers(width - span + 1)), int(rng.integers(height - span + 1))
+    box, direction = (left, top, left + span, top + span), rng.choice([-1, 1])
+    crops = (Image.fromarray(frame).resize((side, side), Image.Resampling.BICUBIC, box) for frame in frames)
+    return [np.asarray(crop)[:, ::direction] for crop in crops]
+
+
+def _vary_colours(clean: Frame, rng: np.random.Generator) -> Frame:
+    """Other cameras and other light. The black level is never raised, since that is what haze does."""
+    if rng.random() < 0.25:
+        return clean
+    image = Image.fromarray(clean)
+    if rng.random() < 0.5:
+        image = ImageOps.autocontrast(image, cutoff=(0.2, 0), preserve_tone=True)
+    image = ImageEnhance.Color(image).enhance(rng.uniform(0.8, 2.2))
+    gains = rng.uniform(0.72, 1.05) * rng.uniform(0.95, 1.05, (3, 1))
+    curves = to_frame(gains * np.linspace(0, 1, 256) ** (rng.uniform(0.75, 1.25) * rng.uniform(0.95, 1.05, (3, 1))))
+    varied = np.asarray(image.point(curves.ravel().tolist()))
+    return varied[..., rng.permutation(3)] if rng.random() < 0.2 else varied
+
+
+def _compress(frame: Frame, quality: int) -> Frame:
+    buffer = io.BytesIO()
+    Image.fromarray(frame).save(buffer, "JPEG", quality=quality)
+    return np.asarray(Image.open(buffer))

@@ -1,0 +1,60 @@
+"""How a network is trained, and the recipes that have names."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Recipe:
+    #: A name in `networks.PRESETS`.
+    network: str
+    #: The weight of each term, by its name in `losses.TERMS`, or "perceptual".
+    loss: dict[str, float]
+    learning_rate: float
+    epochs: int
+    #: Over all processes together.
+    batch: int
+    #: Each step takes one of these sides.
+    crops: tuple[int, ...] = (256,)
+    #: The epochs after which the rate is halved. With none, it follows a cosine to zero.
+    halve_after: tuple[int, ...] = ()
+    warm_up_steps: int = 0
+    optimiser: Literal["adam", "muon"] = "adam"
+    seed: int = 0
+
+    def rate_factor(self, step: int, steps_per_epoch: int) -> float:
+        warmth = min(1.0, (step + 1) / (self.warm_up_steps + 1))
+        if self.halve_after:
+            return warmth * 0.5 ** sum(step >= epoch * steps_per_epoch for epoch in self.halve_after)
+        return warmth * (1 + math.cos(math.pi * step / (self.epochs * steps_per_epoch))) / 2
+
+
+_MULTI_WEATHER = Recipe(
+    network="removeweather-paper",
+    loss={"smooth_l1": 1, "perceptual": 0.04, "fft_mse": 0.004},
+    learning_rate=2e-4,
+    epochs=350,
+    batch=32,
+    halve_after=(100, 150),
+)
+
+RECIPES = {
+    "multi-weather": _MULTI_WEATHER,
+    "multi-weather-released": replace(
+        _MULTI_WEATHER, network="removeweather", loss={"smooth_l1": 1, "perceptual": 0.04, "fft_l1": 0.004}
+    ),
+    "dehazer": Recipe(network="local-global", loss={"mse": 1, "ssim": 1}, learning_rate=1e-4, epochs=10, batch=4),
+    "starter": Recipe(
+        network="compact-histoformer",
+        loss={"rmse": 1},
+        learning_rate=1.5e-3,
+        epochs=200,
+        batch=4,
+        crops=(96, 96, 128, 128, 128, 160, 224),
+        warm_up_steps=200,
+        optimiser="muon",
+    ),
+}

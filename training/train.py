@@ -1,0 +1,51 @@
+"""Train or fine-tune a network. Repeat the command to resume a run that was stopped."""
+
+from __future__ import annotations
+
+import argparse
+from dataclasses import replace
+from pathlib import Path
+
+from runtime.arguments import positive_float, positive_int
+from runtime.errors import run_command
+from training.recipes import RECIPES
+
+
+def main() -> None:
+    import networks
+    from training.data import split_scenes
+    from training.loop import PRECISIONS, Run, train
+
+    parser = argparse.ArgumentParser(prog="python -m training.train", description=__doc__)
+    add = parser.add_argument
+    add("--recipe", choices=RECIPES, default="starter")
+    add("--out", type=Path, required=True, metavar="DIR", help="where checkpoints and curves go")
+    add("--clean", type=Path, action="append", default=[], metavar="DIR", help="clean frames, to put weather on")
+    add("--pairs", type=Path, action="append", default=[], nargs=2, metavar=("DEGRADED", "CLEAN"))
+    start = parser.add_mutually_exclusive_group()
+    start.add_argument("--init", metavar="CHECKPOINT", help="fine-tune this checkpoint, or 'starter'")
+    start.add_argument("--network", choices=networks.PRESETS, help="train this network in place of the recipe's")
+    add("--epochs", type=positive_int)
+    add("--batch", type=positive_int, help="over all processes together")
+    add("--crops", type=positive_int, nargs="+", metavar="SIDE")
+    add("--learning-rate", type=positive_float)
+    add("--seed", type=positive_int)
+    add("--precision", choices=PRECISIONS, help="default: mixed on a GPU, fp32 on a CPU")
+    add("--save-every", type=positive_int, default=Run.save_every, metavar="STEPS")
+    add("--validate-every", type=positive_int, default=Run.validate_every, metavar="STEPS")
+    add("--workers", type=positive_int, default=0, help="processes that prepare batches; default: none")
+    args = parser.parse_args()
+    if not args.clean and not args.pairs:
+        parser.error("give frames with --clean or --pairs")
+    if args.crops and min(args.crops) < 16:
+        parser.error("--crops must be at least 16")
+
+    overrides = {name: vars(args)[name] for name in ("network", "epochs", "batch", "crops", "learning_rate", "seed")}
+    recipe = replace(RECIPES[args.recipe], **{name: value for name, value in overrides.items() if value is not None})
+    scenes = split_scenes(args.clean, args.pairs)
+    train(Run(recipe, scenes, args.out, args.init, args.precision, args.save_every, args.validate_every, args.workers))
+    print(f"Done. Deploy it with: python -m export.build_engine {args.out / 'best.safetensors'} --out BUNDLE")
+
+
+if __name__ == "__main__":
+    run_command(main)

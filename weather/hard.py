@@ -1,0 +1,32 @@
+"""Frames on which approximations break: small objects at the ends of the histogram, and maps full of ties."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import NDArray
+
+from weather.builtin import Scene
+
+
+def hard_scenes(frame: NDArray[np.uint8], white: int = 255, flat: tuple[int, int, int] = (33, 25, 23)) -> list[Scene]:
+    """Night, pedestrian, sky, white, flat, black and stripes; the first three are made from `frame`."""
+    height, width = frame.shape[:2]
+
+    def with_objects(
+        name: str, picture: NDArray[np.floating], level: int, *boxes: tuple[float, float, int, int]
+    ) -> Scene:
+        objects = tuple((int(x * width), int(y * height), w, h) for x, y, w, h in boxes)
+        pixels = np.rint(picture).astype(np.uint8)
+        for x, y, w, h in objects:
+            pixels[y : y + h, x : x + w] = level
+        return Scene(name, pixels, objects=objects, hard=True)
+
+    sky, stripes = frame.copy(), np.zeros_like(frame)
+    sky[: height // 2] = 255
+    stripes[:, np.arange(width) // 8 % 2 == 0] = 255
+    plain = {"white": np.full_like(frame, white), "flat": np.full_like(frame, flat), "black": np.zeros_like(frame)}
+    return [
+        with_objects("night", 0.08 * frame, 255, (0.2, 0.3, 4, 4), (0.55, 0.45, 4, 4), (0.8, 0.6, 4, 4)),
+        with_objects("pedestrian", 0.15 * frame + 0.85 * 215, 40, (0.6, 0.55, 8, 20)),
+        *(Scene(name, pixels, hard=True) for name, pixels in {"sky": sky, **plain, "stripes": stripes}.items()),
+    ]
