@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import onnx_ir as ir
@@ -43,7 +44,8 @@ class _Reader(quantization.CalibrationDataReader):
 
 def _everything_in_int8(model: ir.Model, frames: Iterable[Frame]) -> ir.Model:
     """Every convolution and matrix product, with min-max ranges, in the form that TensorRT parses."""
-    with tempfile.TemporaryDirectory() as folder:
+    # It advises pre-processing, which tracing has done.
+    with tempfile.TemporaryDirectory() as folder, mock.patch("logging.warning"):
         source, target = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
         ir.save(model, source)
         quantization.quantize_static(

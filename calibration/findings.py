@@ -23,6 +23,7 @@ class Sensitivity(Record):
     layers: list[str]
     share: float
     error: float
+    in_int8: bool = False
 
 
 class Findings(Record):

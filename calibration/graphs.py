@@ -47,7 +47,9 @@ class Builder:
     def constant(self, value: ArrayLike, dtype: DTypeLike = np.float32) -> ir.Value:
         name, tensor = self._fresh("constant"), ir.tensor(np.asarray(value, dtype))
         tensor.name = name
-        constant = ir.Value(name=name, type=ir.TensorType(tensor.dtype), shape=tensor.shape, const_value=tensor)
+        constant = ir.Value(
+            name=name, type=ir.TensorType(tensor.dtype), shape=ir.Shape(np.shape(value)), const_value=tensor
+        )
         self.graph.register_initializer(constant)
         return constant
 
@@ -85,7 +87,7 @@ def constant_of(value: ir.Value | None) -> NDArray[Any] | None:
     return None if tensor is None else tensor.numpy()
 
 
-def reroute(uses: Iterable[ir.Usage], value: ir.Value) -> None:
+def reroute(uses: Iterable[tuple[ir.Node, int]], value: ir.Value) -> None:
     for node, index in list(uses):
         node.replace_input_with(index, value)
 
@@ -113,4 +115,4 @@ def open_session(model: ir.Model) -> onnxruntime.InferenceSession:
 
 def as_image(frame: NDArray[np.uint8]) -> dict[str, NDArray[np.float32]]:
     """An RGB frame as the input of a network's float graph."""
-    return {"image": frame.transpose(2, 0, 1)[None].astype(np.float32, order="C") / 255}
+    return {"image": np.divide(frame.transpose(2, 0, 1)[None], 255, dtype=np.float32, order="C")}

@@ -35,7 +35,7 @@ def placement_faults(model: ir.Model) -> list[str]:
 
 def _faults(node: ir.Node) -> Iterator[str]:
     if node.op_type in (_Q, _DQ):
-        uses = node.outputs[0].uses()
+        uses = list(node.outputs[0].uses())
         wanted = {_DQ} if node.op_type == _Q else set(OUTPUT_AXIS)
         if len(uses) != 1 or uses[0].node.op_type not in wanted or uses[0].idx > 1:
             yield f"it must feed one {' or '.join(sorted(wanted))} and nothing else, and never a bias"

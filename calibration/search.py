@@ -54,13 +54,12 @@ class Search:
     def least_loss(self) -> float:
         return min(outcome.loss for outcome in self.outcomes.values())
 
-    def findings(self, boundaries: int) -> Findings:
+    def findings(self, chosen: Plan, boundaries: int) -> Findings:
         curve = [
             self._trial(f"{n} of {len(self.units)}", self._plan(n), self.outcomes[n]) for n in sorted(self.outcomes)
         ]
-        return Findings(
-            methods=self.methods, method=self.method, sensitivity=self.units, curve=curve, boundaries=boundaries
-        )
+        units = [unit.model_copy(update={"in_int8": unit.layers[0] in chosen.named("int8")}) for unit in self.units]
+        return Findings(methods=self.methods, method=self.method, sensitivity=units, curve=curve, boundaries=boundaries)
 
     def _best_whole_plan(self) -> tuple[str, Plan, Outcome]:
         """Corrections cost time or kernels, so they are tried only where plain ranges fall short."""

@@ -25,6 +25,10 @@ class Statistics:
     mean: NDArray[np.float32]
     pixels: NDArray[np.float32]
 
+    @classmethod
+    def empty(cls, channels: int) -> Statistics:
+        return cls(np.zeros(channels, np.float32), np.zeros(channels, np.float32), np.zeros((channels, 0), np.float32))
+
 
 def collect_statistics(model: ir.Model, frames: Iterable[Frame]) -> dict[str, Statistics]:
     model, rng = model.clone(), np.random.default_rng(0)
@@ -41,10 +45,7 @@ def collect_statistics(model: ir.Model, frames: Iterable[Frame]) -> dict[str, St
         model.graph.insert_before(layer.node, op.nodes)
 
     session = open_session(tidy(model))
-    found = {
-        name: Statistics(*np.zeros((2, layer.channels), np.float32), np.zeros((layer.channels, 0), np.float32))
-        for name, layer in layers.items()
-    }
+    found = {name: Statistics.empty(layer.channels) for name, layer in layers.items()}
     lots = np.zeros(0)
     for count, frame in enumerate(tqdm(frames, desc="Calibrating", unit="frame"), start=1):
         outputs = iter(session.run(None, as_image(frame))[1:])

@@ -166,7 +166,7 @@ class _Builder:
                 logger.warning(f"That plan fails the gate: {error}. Trying less INT8")
                 verdict = f", and the last plan failed the gate: {error}"
                 continue
-            findings = search.findings(boundaries(ir.load(self.folder / _graph_file(job.sizes[0]))))
+            findings = search.findings(plan, boundaries(ir.load(self.folder / _graph_file(job.sizes[0]))))
             (self.folder / FINDINGS).write_text(findings.model_dump_json(indent=1))
             return replace(half, plan=plan, goldens=goldens)
         raise ParityError(
@@ -213,8 +213,10 @@ class _Builder:
         for size, cases in self.cases.items():
             goldens_file = f"{size}.goldens.npz"
             save_goldens(self.folder / goldens_file, [(case.camera_frame, case.reference) for case in cases])
-            files = {"onnx": _graph_file(size), "goldens_file": goldens_file}
-            graphs.append(Graph(width=size.width, height=size.height, goldens=passed.goldens[size], **files))
+            goldens, onnx = passed.goldens[size], _graph_file(size)
+            graphs.append(
+                Graph(width=size.width, height=size.height, onnx=onnx, goldens_file=goldens_file, goldens=goldens)
+            )
         share = None
         if passed.plan:
             (self.folder / PLAN).write_text(passed.plan.to_text())

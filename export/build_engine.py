@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import os
 from pathlib import Path
 from typing import get_args
 
@@ -73,7 +72,6 @@ def main() -> None:
         parser.error("--yuv-matrix and --yuv-range need a YUV --input-format")
     sizes = tuple(map(parse_size, options.pop("size", ())))
 
-    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # Huge pages: the reference's maps are large and short-lived.
     from export.build import build
 
     print(summarise(build(Request(checkpoint=source, sizes=sizes, formats=formats, **options)).bundle))

@@ -30,7 +30,12 @@ def save_graphs(models: Mapping[str, ir.Model], folder: Path) -> None:
                     offsets[digest] = weights.tell()
                     weights.write(content + bytes(-len(content) % _ALIGNMENT))
                 value.const_value = ir.ExternalTensor(
-                    WEIGHTS, offsets[digest], len(content), tensor.dtype, shape=ir.Shape(tensor.shape), name=name
+                    WEIGHTS,
+                    offsets[digest],
+                    len(content),
+                    tensor.dtype,
+                    shape=ir.Shape(tensor.shape.numpy()),
+                    name=name,
                 )
             for node in model.graph:
                 node.metadata_props.clear()

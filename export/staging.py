@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import fcntl
+import itertools
 import os
 import shutil
 from collections.abc import Iterator
@@ -72,7 +73,7 @@ def staged(destination: Path) -> Iterator[Path]:
 def _keep_what_is_not_ours(old: Bundle, new: Path) -> None:
     ours = {MANIFEST, *old.manifest.files}
     if PLAN in ours and not old.is_intact(PLAN) and (old.path / PLAN).exists():  # Edited by hand.
-        kept = next(path for i in range(1, 1000) if not (old.path / (path := f"plan.edited-{i}.json")).exists())
+        kept = next(name for i in itertools.count(1) if not (old.path / (name := f"plan.edited-{i}.json")).exists())
         shutil.copy2(old.path / PLAN, new / kept)
     for path in old.path.iterdir():
         if path.name in ours or path.name.startswith(".partial-"):

@@ -69,5 +69,6 @@ def _name_nodes(model: ir.Model, module: nn.Module) -> None:
         node.metadata_props.clear()  # It holds stack traces, with this machine's paths.
         if marked:
             node.metadata_props[ALWAYS_FP32] = "1"
-    for holder in (model, model.graph, *model.graph.inputs, *model.graph.outputs, *model.graph.initializers.values()):
-        holder.metadata_props.clear()
+    for value in (*model.graph.inputs, *model.graph.outputs, *model.graph.initializers.values()):
+        value.metadata_props.clear()
+    model.graph.metadata_props.clear()

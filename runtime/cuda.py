@@ -66,7 +66,7 @@ def pinned_array(context: Context, shape: tuple[int, ...], dtype: DTypeLike) -> 
     address = int(call("cuMemHostAlloc", size, 0))
     memory = (ctypes.c_byte * size).from_address(address)
     context.release_with(memory, "cuMemFreeHost", address)
-    return np.frombuffer(memory, dtype).reshape(shape)
+    return np.ctypeslib.as_array(memory).view(dtype).reshape(shape)
 
 
 class Stream:

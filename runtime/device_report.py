@@ -24,7 +24,8 @@ _MOST_RUNS, _FEWEST_RUNS, _RUNS_FOR_P99 = 1000, 3, 100
 
 def measure_bundle(bundle: Bundle, backend_name: str, device: int, seconds: float) -> dict[str, Any]:
     """Checks every file and every golden, whatever has passed before; then times each size for about `seconds`."""
-    manifest, sizes = bundle.manifest, {}
+    manifest = bundle.manifest
+    sizes: dict[str, dict[str, Any]] = {}
     for name in (manifest.weights, *(graph.onnx for graph in manifest.graphs)):
         bundle.file(name)
     for engine in (engine for graph in manifest.graphs for engine in graph.engines):

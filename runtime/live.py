@@ -121,10 +121,10 @@ class LivePipeline:
 
     def statistics(self) -> Statistics:
         with self._changed:
-            counts = [self._counts[key] for key in ("submitted", "restored", "non-finite", "error", "late", "dropped")]
-            pending, latencies = len(self._tickets), list(self._latencies)
-        percentiles = np.percentile(latencies, [50, 99]).tolist() if latencies else [None, None]
-        return Statistics(*counts, pending, *percentiles)
+            counts, pending, latencies = self._counts.copy(), len(self._tickets), list(self._latencies)
+        p50, p99 = np.percentile(latencies, [50, 99]).tolist() if latencies else (None, None)
+        delivered = counts["restored"], counts["non-finite"], counts["error"], counts["late"]
+        return Statistics(counts["submitted"], *delivered, counts["dropped"], pending, p50, p99)
 
     def finish(self) -> None:
         """No more frames will come. Those already submitted can still be read."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Literal
+from typing import Annotated, Final, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, NonNegativeInt, model_validator
 
@@ -10,7 +10,7 @@ from runtime.formats import Formats
 from runtime.parity import MEASURES
 from runtime.sizes import Size
 
-FORMAT_VERSION = 1
+FORMAT_VERSION: Final = 1
 
 Precision = Literal["fp32", "fp16", "int8"]
 Lowering = Literal["exact", "sampled"]

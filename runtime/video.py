@@ -65,7 +65,7 @@ class _Encoder:
         if source.sample_aspect_ratio:
             stream.codec_context.sample_aspect_ratio = source.sample_aspect_ratio
         # Untagged video is read as BT.601, so it is written so too.
-        self.colours = {"dst_colorspace": "ITU709" if first.colorspace == 1 else "ITU601", "dst_color_range": "MPEG"}
+        self.matrix = "ITU709" if first.colorspace == 1 else "ITU601"
         stream.codec_context.colorspace = first.colorspace if first.colorspace in (1, 5, 6) else 2
         stream.codec_context.color_primaries, stream.codec_context.color_trc = first.color_primaries, first.color_trc
         if matrix := first.side_data.get("DISPLAYMATRIX"):
@@ -73,7 +73,7 @@ class _Encoder:
 
     def write(self, picture: Frame, like: av.VideoFrame) -> None:
         frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(np.rot90(picture, -self.turns)), format="rgb24")
-        frame = frame.reformat(self.stream.width, self.stream.height, self.stream.pix_fmt, **self.colours)
+        frame = frame.reformat(format=self.stream.pix_fmt, dst_colorspace=self.matrix, dst_color_range="MPEG")
         frame.pts, frame.time_base, frame.duration = like.pts, like.time_base, like.duration
         self.output.mux(self.stream.encode(frame))
 

@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
+import copy
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from torch import nn
 
 from networks import restore_frame
-from runtime.images import Frame
+from networks.histogram_attention import HistogramAttention
+from runtime.images import Frame, read_image
 from runtime.parity import psnr
+from weather import add_weather
+
+#: The PSNR of a test input, in dB.
+_TEST_RANGES = {"haze": (10, 18), "rain": (18, 26), "snow": (18, 26)}
+_MOST_DRAWS = 50
 
 
 @dataclass(frozen=True)
@@ -33,3 +41,23 @@ def score(network: nn.Module, frames: Iterable[tuple[str, Frame, Frame]]) -> dic
             pictures[kind] = np.hstack([degraded, restored, clean])
     means = {kind: np.mean(values, axis=0).tolist() for kind, values in figures.items()}
     return {kind: Score(len(figures[kind]), before, after, pictures[kind]) for kind, (before, after) in means.items()}
+
+
+def synthetic_test_frames(paths: Sequence[Path]) -> Iterator[tuple[str, Frame, Frame]]:
+    """Each clean frame as it is, and under each weather, drawn again until its PSNR is in that weather's range."""
+    for index, path in enumerate(paths):
+        clean, rng = read_image(path), np.random.default_rng(index)
+        yield "clear", clean, clean
+        for kind, (lowest, highest) in _TEST_RANGES.items():
+            draws = (add_weather(clean, kind, rng) for _ in range(_MOST_DRAWS))
+            if (frame := next((x for x in draws if lowest <= psnr(x, clean) <= highest), None)) is not None:
+                yield kind, frame, clean
+
+
+def without_histogram_attention(network: nn.Module) -> nn.Module:
+    """A copy in which every histogram attention adds nothing."""
+    network = copy.deepcopy(network)
+    for module in network.modules():
+        if isinstance(module, HistogramAttention):
+            nn.init.zeros_(module.project_out.weight)
+    return network

@@ -35,7 +35,7 @@ def add_haze(
     nearest = rng.uniform(0.1, 0.7)
     distance = nearest + (1 - nearest) * (guess_depth(clean, rng) if depth is None else depth)
     if patchy:
-        distance = distance * (0.2 + 1.3 * smooth_noise(rng, *clean.shape[:2], cells=int(rng.integers(3, 7))))
+        distance = distance * (0.2 + 1.3 * smooth_noise(rng, clean.shape[0], clean.shape[1], int(rng.integers(3, 7))))
     tint = rng.normal(0, 0.025, 3) * (rng.random() < 0.5)
     airlight = np.clip(rng.triangular(0.55, 0.95, 1.0) + tint, 0, 1).astype(np.float32)
     return scatter(clean, log_uniform(rng, *density) * distance, airlight)

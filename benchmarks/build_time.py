@@ -1,0 +1,71 @@
+"""Time one whole build, with no cached reference, and measure its memory."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import resource
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+from benchmarks.machine import save_results
+from export.request import DEFAULT_GATE_FRAMES, Request
+from runtime.errors import run_command
+from runtime.sizes import parse_size
+
+
+def time_build(checkpoint: str, folder: Path, out: Path | None, **options: Any) -> dict[str, Any]:
+    os.environ["FAIRWEATHER_CACHE"] = str(folder / "cache")
+    start = time.perf_counter()
+    from export.build import build  # Its import is part of a user's wait.
+
+    built = build(Request(out or folder / "bundle", _checkpoint_or_preset(checkpoint, folder), **options))
+    manifest = built.bundle.manifest
+    goldens = manifest.graphs[0].goldens
+    peaks = [resource.getrusage(who).ru_maxrss / 1e6 for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)]
+    return {
+        **manifest.model_dump(include={"network", "precision", "sort", "int8_share"}),
+        "size": str(manifest.graphs[0].size),
+        "gate_frames": len(goldens),
+        "smallest_psnr_margin": round(min(g.result["psnr"] - g.budget["psnr"] for g in goldens), 2),
+        "seconds": {"all": round(time.perf_counter() - start), **{k: round(v) for k, v in built.seconds.items()}},
+        "peak_gb": {"command": round(peaks[0], 1), "engine_builder": round(peaks[1], 1)},
+    }
+
+
+def _checkpoint_or_preset(name: str, folder: Path) -> str | Path:
+    import torch
+
+    import networks
+
+    if name not in networks.PRESETS:
+        return name
+    torch.manual_seed(0)
+    (path := folder / f"untrained-{name}.safetensors").write_bytes(networks.serialise(networks.PRESETS[name]()))
+    return path
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.build_time", description=__doc__)
+    parser.add_argument("checkpoint", help="a file, 'starter', or the name of a network to build with random weights")
+    parser.add_argument("--size", default="1280x720", metavar="WxH")
+    parser.add_argument("--precision", choices=("fp16", "int8"), default="fp16")
+    parser.add_argument("--sort", choices=("auto", "exact", "sampled"), default="auto")
+    parser.add_argument("--gate-frames", type=int, default=DEFAULT_GATE_FRAMES, metavar="N")
+    parser.add_argument("--frames", type=Path, metavar="DIR")
+    parser.add_argument("--out", type=Path, metavar="DIR", help="keep the bundle here")
+    parser.add_argument("--json", type=Path, metavar="FILE")
+    options = vars(parser.parse_args())
+    json_file, sizes = options.pop("json"), (parse_size(options.pop("size")),)
+
+    with tempfile.TemporaryDirectory() as folder:
+        results = time_build(folder=Path(folder), sizes=sizes, **options)
+    save_results(json_file, results)
+    print(json.dumps(results))
+
+
+if __name__ == "__main__":
+    run_command(main)

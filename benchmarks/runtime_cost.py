@@ -1,0 +1,37 @@
+"""Measure the runtime's own costs on the CPU: overhead, import time, a soak with faults, and a long video."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import multiprocessing
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+from benchmarks.machine import save_results
+from runtime.errors import run_command
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.runtime_cost", description=__doc__)
+    parser.add_argument("--video", type=Path, metavar="FILE")
+    parser.add_argument("--json", type=Path, metavar="FILE")
+    args = parser.parse_args()
+
+    from benchmarks import runtime_checks as checks
+
+    # The soak has a process without PyTorch, as a vehicle does: beside PyTorch's memory, a leak would look small.
+    with tempfile.TemporaryDirectory() as name, ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as vehicle:
+        results = {
+            "import_seconds": checks.import_seconds(),
+            "soak": vehicle.submit(checks.soak, checks.small_bundle(Path(name), checks.SMALL)).result(),
+            "overhead": checks.overhead(checks.small_bundle(Path(name), checks.HD)),
+            "video": args.video and checks.video_memory(args.video, Path(name)),
+        }
+    save_results(args.json, results)
+    print(json.dumps(results, indent=1))
+
+
+if __name__ == "__main__":
+    run_command(main)

@@ -1,0 +1,44 @@
+import os
+import shutil
+import tempfile
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    os.environ["FAIRWEATHER_CACHE"] = cache = tempfile.mkdtemp(prefix="fairweather-tests-")
+    config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))
+    os.environ.setdefault("OMP_NUM_THREADS", "1")  # Test files run side by side.
+
+
+@pytest.fixture(scope="session")
+def red_halver(tmp_path_factory):
+    """Builds, once for each set of options, a bundle whose network halves red."""
+    from tests.helpers import build_module, halve_red
+
+    built = {}
+
+    def bundle(**options):
+        if (key := repr(options)) not in built:
+            built[key] = build_module(halve_red(), tmp_path_factory.mktemp("red") / "bundle", **options).path
+        return built[key]
+
+    return bundle
+
+
+@pytest.fixture
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("FAIRWEATHER_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def gpu(monkeypatch, own_cache):
+    """A stand-in RTX 3090 with both TensorRTs."""
+    from tests.stand_ins import StandInGpu
+
+    return StandInGpu(monkeypatch)

@@ -1,0 +1,104 @@
+"""Block by block in float64, where there is no chaos to hide a fault."""
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import networks
+import weather
+from export import sampled_attention
+from export.deployable import deployable
+from export.exact_attention import ExactAttention
+from export.sampled_attention import SampledAttention
+from export.short_sorts import shorten_sorts
+from export.tone_curve import ENTRIES, tabulate
+from export.tracing import trace
+from networks.histogram_attention import HistogramAttention
+from networks.layers import GatedFeedForward
+from runtime.sizes import Size
+from tests.helpers import SMALL_NETWORKS, Function, run_graph, shared, small
+
+#: The root-mean-square error of a sampled block's output, as a share of that output.
+SAMPLED_TOLERANCE = 0.05
+
+
+@pytest.fixture(autouse=True)
+def no_gradients():
+    torch.manual_seed(0)
+    with torch.no_grad():
+        yield
+
+
+def relative_error(result, expected):
+    return float((result - expected).norm() / expected.norm())
+
+
+@pytest.mark.parametrize(("channels", "heads", "size"), [(8, 1, (12, 10)), (12, 4, (7, 9)), (9, 3, (5, 5))])
+def test_the_exact_block_is_the_reference(channels, heads, size):
+    block, x = HistogramAttention(channels, heads).double(), torch.randn(1, channels, *size).double()
+    assert relative_error(ExactAttention(block)(x), block(x)) < 1e-12
+
+
+@pytest.mark.parametrize("name", SMALL_NETWORKS)
+def test_every_exact_rewrite_leaves_the_network_as_it_was(name):
+    network, x = small(name).double(), torch.rand(1, 3, 70, 90).double()
+    expected = network(x)
+    assert relative_error(deployable(network, "exact")(x), expected) < 1e-10
+    assert torch.equal(network(x), expected)
+
+
+def test_hidden_channels_are_padded_for_tensor_cores():
+    block, x = nn.Sequential(GatedFeedForward(64, bias=True)).double(), torch.randn(1, 64, 5, 5).double()
+    padded = deployable(block, "exact")
+    assert padded[0].project_out.weight.shape[1] == 192
+    assert relative_error(padded(x), block(x)) < 1e-12
+
+
+@pytest.fixture(scope="module")
+def trained_blocks():
+    """Each large attention block of a trained network, with its input on a foggy frame."""
+    network, blocks = networks.load(shared("checkpoints/histoformer-small.pth")).double(), []
+    for module in network.modules():
+        if isinstance(module, HistogramAttention):
+            module.register_forward_pre_hook(lambda block, inputs: blocks.append((block, inputs[0].clone())))
+    networks.restore_frame(network, weather.ordinary_scenes(320, 200)[0].frame)
+    return [(block, x) for block, x in blocks if x[0, 0].numel() >= sampled_attention.SMALLEST_SAMPLED_MAP]
+
+
+def test_each_sampled_block_is_close_to_the_reference(trained_blocks):
+    errors = [relative_error(SampledAttention(block)(x), block.forward(x)) for block, x in trained_blocks]
+    assert len(errors) == 5 and 0 < max(errors) < SAMPLED_TOLERANCE, errors
+
+
+def test_q_and_k_at_the_samples_alone_are_the_same(trained_blocks, monkeypatch):
+    block, x = trained_blocks[1]
+    dense = SampledAttention(block)(x)
+    monkeypatch.setattr(sampled_attention, "_SMALLEST_SPARSE_MAP", 0)
+    assert relative_error(SampledAttention(block)(x), dense) < 1e-10
+
+
+def test_a_table_entry_is_its_neighbours_mean_or_else_interpolated():
+    rng = np.random.default_rng(0)
+    points = np.sort(np.concatenate([rng.uniform(-5, 300, 2000), np.full(1000, 500.5), rng.uniform(900, 1000, 840)]))
+    values = rng.normal(size=3840)
+    table = tabulate(torch.tensor(points)[None], torch.tensor(values)[None])[0].numpy()
+    for entry in range(ENTRIES):
+        near = values[(points >= entry - 1) & (points < entry + 1)]
+        assert table[entry] == pytest.approx(near.mean() if near.size else np.interp(entry, points, values), abs=1e-9)
+
+
+@pytest.mark.parametrize("lowering", ["exact", "sampled"])
+def test_the_onnx_graph_of_a_block_is_the_block(lowering):
+    network = deployable(Function(lambda x, block: block(x), HistogramAttention(3, 3)), lowering)
+    x = torch.randn(1, 3, 127, 131)
+    result = run_graph(shorten_sorts(trace(network, Size(131, 127))), x)
+    # In float32 a few near-ties swap, so the bulk of the pixels is compared.
+    assert (np.quantile(np.abs(result - network(x).numpy()), [0.5, 0.98]) / float(network(x).std()) < [1e-3, 1e-2]).all()
+
+
+@pytest.mark.parametrize("value", [0.0, 1.0, np.nan])
+def test_the_sampled_graph_survives_a_map_with_no_range(value):
+    network = deployable(Function(lambda x, block: block(x), HistogramAttention(3, 1)), "sampled")
+    result = run_graph(trace(network, Size(128, 128)), np.full((1, 3, 128, 128), value))
+    assert np.isnan(result).any() if np.isnan(value) else np.isfinite(result).all()

@@ -1,0 +1,137 @@
+import os
+import subprocess
+import sys
+import uuid
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import networks
+from calibration.emulation import round_every_half
+from calibration.graphs import open_session
+from export.build import build
+from export.request import Request
+from networks.compact import CompactConfig, CompactHistoformer
+from networks.dehazeformer import DehazeFormer, DehazeFormerConfig
+from networks.histoformer import Histoformer
+from networks.local_global import LocalGlobalConfig, LocalGlobalDehazer
+from networks.removeweather import RemoveWeather, RemoveWeatherConfig
+from networks.unet import UNetConfig
+from runtime.sizes import Size
+
+ROOT = Path(__file__).parents[1]
+SMALL = Size(64, 48)
+
+
+def shared(path):
+    """Reference material that is not part of the repository."""
+    path = ROOT.parent / "shared" / path
+    if not path.exists():
+        pytest.skip(f"{path} is absent")
+    return path
+
+
+def small_removeweather(**settings):
+    ones = (1, 1, 1, 1)
+    sizes = {"widths": (8, 16, 16, 32), "depths": ones, "decoder_depths": ones, "generator_depth": 1}
+    return RemoveWeather(RemoveWeatherConfig(**{**sizes, **settings}))
+
+
+def small_compact():
+    network = CompactHistoformer(CompactConfig((8, 16), (1, 0), (0, 1)))
+    nn.init.normal_(network.gain_and_offset.weight, std=0.02)
+    return network
+
+
+SMALL_NETWORKS = {
+    "removeweather": small_removeweather,
+    "removeweather-paper": lambda: small_removeweather(multi_scale_feed_forward=True, summed_queries=True),
+    "histoformer": lambda: Histoformer(UNetConfig(6, (1, 1, 1, 1), (1, 2, 4, 8), 1)),
+    "local-global": lambda: LocalGlobalDehazer(
+        LocalGlobalConfig(8, (1, 1, 1, 1), (1, 2, 4, 8), 1, (8, 8, 16), (1, 1, 1))
+    ),
+    "compact": small_compact,
+    "dehazeformer": lambda: DehazeFormer(
+        DehazeFormerConfig((8, 8, 16, 8, 8), (1, 2, 1, 1, 1), (1, 2, 4, 1, 1), (0, 1, 1, 0, 0))
+    ),
+}
+
+
+def small(name, seed=0):
+    torch.manual_seed(seed)
+    return SMALL_NETWORKS[name]().eval()
+
+
+def save(network, path):
+    path.write_bytes(networks.serialise(network))
+    return path
+
+
+class Function(nn.Module):
+    """Any function of an image and some layers, as a network."""
+
+    name = "function"
+
+    def __init__(self, function, *layers):
+        super().__init__()
+        self.function, self.layers = function, nn.ModuleList(layers)
+        self.anchor = nn.Parameter(torch.zeros(1))
+
+    def forward(self, x):
+        return self.function(x, *self.layers)
+
+
+def halve_red():
+    layer = nn.Conv2d(3, 3, 1, bias=False)
+    layer.weight.data = torch.diag(torch.tensor([0.5, 1, 1]))[..., None, None]
+    return Function(lambda x, layer: layer(x), layer)
+
+
+def red_halved(frame):
+    return frame * np.array([0.5, 1, 1])
+
+
+def build_module(module, out, **options):
+    """The whole build, for a module that no checkpoint could hold."""
+    checkpoint = networks.Checkpoint(module.eval(), uuid.uuid4().hex * 2, None)
+    with mock.patch.object(networks, "open_checkpoint", return_value=checkpoint):
+        return build(Request(out, **{"sizes": (SMALL,), "target": "cpu", "gate_frames": 2, **options})).bundle
+
+
+def run_graph(model, image):
+    """A float graph's result, with FP16 rounded as on a GPU."""
+    return open_session(round_every_half(model)).run(None, {"image": np.asarray(image, np.float32)})[0]
+
+
+def noise(size=SMALL, seed=0):
+    """Even levels, so that half of one is whole."""
+    return 2 * np.random.default_rng(seed).integers(128, size=(size.height, size.width, 3), dtype=np.uint8)
+
+
+def command(module, *arguments, without=(), **options):
+    """`python -m module`, with the packages in `without` made unimportable."""
+    code = f"import runpy, sys; sys.modules.update(dict.fromkeys({without!r})); runpy.run_module({module!r}, run_name='__main__')"
+    environment = {**os.environ, "PYTHONPATH": str(ROOT), "CUDA_VISIBLE_DEVICES": ""}
+    return subprocess.run(
+        [sys.executable, "-c", code, *map(str, arguments)], capture_output=True, text=True, env=environment, **options
+    )
+
+
+def succeeds(result):
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def refusal(result):
+    """The one message of a command that failed cleanly."""
+    assert result.returncode != 0
+    assert "Traceback" not in result.stderr, result.stderr
+    return result.stderr.partition("error: ")[2]
+
+
+def snapshot(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}

@@ -1,0 +1,271 @@
+"""A GPU for machines without one. Every name here is checked to exist in the real bindings.
+
+Its device memory is host memory. Work on a stream is done only when the stream is synchronised, so a missing wait shows.
+"""
+
+import ctypes
+import itertools
+import shutil
+import threading
+from collections import Counter, defaultdict
+from types import ModuleType
+
+import numpy as np
+import onnxruntime
+import tensorrt_rtx
+from cuda.bindings import driver
+
+from runtime import devices
+from runtime.bundle import Bundle, write_manifest
+from runtime.files import sha256_of
+from runtime.manifest import Engine
+
+OK = driver.CUresult.CUDA_SUCCESS
+VERSIONS = {"classic": "10.16.0", "rtx": "1.7.1"}
+
+
+def memory_at(address, size):
+    return np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(int(address)))
+
+
+class Driver:
+    def __init__(self, monkeypatch):
+        self.calls, self.memory, self.graphs, self.retained = Counter(), {}, {}, 0
+        self.queues, self.capturing, self.launched_on = defaultdict(list), {}, set()
+        self.handles, self.thread = itertools.count(100), threading.local()
+        for name in dir(self):
+            if name.startswith("cu"):
+                monkeypatch.setattr(driver, name, self._checked(name))
+
+    def _checked(self, name):
+        def call(*arguments):
+            self.calls[name] += 1
+            if not name.startswith(("cuInit", "cuDevice", "cuCtxPush")):
+                self.require_context()
+            result = getattr(self, name)(*arguments)
+            return (OK,) if result is None else (OK, result)
+
+        return call
+
+    def require_context(self):
+        assert getattr(self.thread, "depth", 0) > 0, "no context is current on this thread"
+
+    def enqueue(self, stream, work):
+        self.capturing.get(stream, self.queues[stream]).append(work)
+
+    def cuInit(self, flags):
+        pass
+
+    def cuDeviceGet(self, index):
+        return index
+
+    def cuDevicePrimaryCtxRetain(self, device):
+        self.retained += 1
+        return 1
+
+    def cuDevicePrimaryCtxRelease(self, device):
+        self.retained -= 1
+
+    def cuCtxPushCurrent(self, context):
+        self.thread.depth = getattr(self.thread, "depth", 0) + 1
+
+    def cuCtxPopCurrent(self):
+        self.thread.depth -= 1
+
+    def cuMemAlloc(self, size):
+        return self.cuMemHostAlloc(size, 0)
+
+    def cuMemHostAlloc(self, size, flags):
+        block = np.full(size, 0xCD, np.uint8)
+        self.memory[block.ctypes.data] = block
+        return block.ctypes.data
+
+    def cuMemFree(self, address):
+        del self.memory[address]
+
+    cuMemFreeHost = cuMemFree
+
+    def cuStreamCreate(self, flags):
+        return next(self.handles)
+
+    def cuStreamDestroy(self, stream):
+        assert not self.queues.pop(stream, None)
+
+    def cuStreamSynchronize(self, stream):
+        for work in self.queues.pop(stream, ()):
+            work()
+
+    def cuMemcpyHtoDAsync(self, target, source, size, stream):
+        assert target in self.memory and source in self.memory, "a copy must be between device and pinned memory"
+        self.enqueue(stream, lambda: ctypes.memmove(target, source, size))
+
+    cuMemcpyDtoHAsync = cuMemcpyHtoDAsync
+
+    def cuMemcpy2DAsync(self, copy, stream):
+        for row in range(copy.Height):
+            places = int(copy.dstDevice) + row * copy.dstPitch, int(copy.srcDevice) + row * copy.srcPitch
+            self.enqueue(stream, lambda places=places: ctypes.memmove(*places, copy.WidthInBytes))
+
+    def cuStreamBeginCapture(self, stream, mode):
+        self.capturing[stream] = []
+
+    def cuStreamEndCapture(self, stream):
+        self.graphs[handle := next(self.handles)] = self.capturing.pop(stream)
+        return handle
+
+    def cuGraphInstantiate(self, graph, flags):
+        self.graphs[handle := next(self.handles)] = self.graphs[graph]
+        return handle
+
+    def cuGraphDestroy(self, graph):
+        del self.graphs[graph]
+
+    cuGraphExecDestroy = cuGraphDestroy
+
+    def cuGraphLaunch(self, graph, stream):
+        self.launched_on.add(stream)
+        self.queues[stream] += self.graphs[graph]
+
+
+def like(real):
+    def check(double):
+        assert [name for name in vars(double) if name[0] != "_" and not hasattr(real, name)] == []
+        return double
+
+    return check
+
+
+def tensorrt_double(gpu, flavour):
+    """Its plans are paths of ONNX graphs, which its contexts run on the addresses that they had when enqueued."""
+
+    @like(tensorrt_rtx.IExecutionContext)
+    class Context:
+        def __init__(self, session):
+            self._session, self._addresses, self._has_run = session, {}, False
+
+        def set_tensor_address(self, name, address):
+            self._addresses[name] = address
+            return True
+
+        def execute_async_v3(self, stream_handle):
+            gpu.driver.require_context()
+            addresses = dict(self._addresses)
+            if stream_handle in gpu.driver.capturing:
+                assert self._has_run, "a context must run once before it is captured"
+                if not gpu.can_capture:
+                    return False
+            self._has_run = True
+            gpu.events["enqueued"] += 1
+            gpu.driver.enqueue(stream_handle, lambda: self._compute(addresses))
+            return True
+
+        if flavour == "rtx":
+
+            def is_stream_capturable(self, stream):
+                return gpu.can_capture
+
+        def _compute(self, addresses):
+            frame = gpu.driver.memory[addresses["frame"]].reshape(self._session.get_inputs()[0].shape)
+            restored, finite = gpu.tamper(*self._session.run(None, {"frame": frame}))
+            gpu.events["computed"] += 1
+            for name, result in (("restored", restored), ("finite", finite)):
+                gpu.driver.memory[addresses[name]][:] = result.ravel().view(np.uint8)
+
+    @like(tensorrt_rtx.IRuntimeCache)
+    class Cache:
+        def serialize(self):
+            return memoryview(b"kernels")
+
+        def deserialize(self, blob):
+            gpu.events["kernels reused"] += blob == b"kernels"
+            return True
+
+    @like(tensorrt_rtx.IRuntimeConfig)
+    class Config:
+        def create_runtime_cache(self):
+            return Cache()
+
+        def set_runtime_cache(self, cache):
+            return True
+
+    @like(tensorrt_rtx.ICudaEngine)
+    class CudaEngine:
+        def __init__(self, plan):
+            self._session = onnxruntime.InferenceSession(plan.decode())
+
+        def create_execution_context(self, *config):
+            assert len(config) == (flavour == "rtx")
+            gpu.events["contexts"] += 1
+            return Context(self._session)
+
+        if flavour == "rtx":
+
+            def create_runtime_config(self):
+                return Config()
+
+    @like(tensorrt_rtx.Runtime)
+    class Runtime:
+        def __init__(self, logger):
+            gpu.driver.require_context()
+
+        def deserialize_cuda_engine(self, plan):
+            gpu.events["deserialised"] += 1
+            return CudaEngine(plan) if gpu.plans_are_valid else None
+
+        if flavour == "rtx":
+
+            def get_engine_validity(self, plan):
+                validity = tensorrt_rtx.EngineValidity
+                return (validity.VALID, 0) if gpu.plans_are_valid else (validity.INVALID, 1)
+
+    module = ModuleType(devices.TENSORRTS[flavour].module)
+    module.__version__, module.Runtime, module.Logger = VERSIONS[flavour], Runtime, tensorrt_rtx.Logger
+    if flavour == "rtx":
+        module.EngineValidity = tensorrt_rtx.EngineValidity
+        module.EngineInvalidityDiagnostics = tensorrt_rtx.EngineInvalidityDiagnostics
+    return module
+
+
+class StandInGpu:
+    def __init__(self, monkeypatch):
+        self.driver, self.events = Driver(monkeypatch), Counter()
+        self.can_capture = self.plans_are_valid = True
+        self.tamper = lambda restored, finite: (restored, finite)
+        self.device = devices.Gpu(0, "Stand-in RTX 3090", "8.6", "13.0", "00")
+        self.tensorrts = {flavour: tensorrt_double(self, flavour) for flavour in VERSIONS}
+        monkeypatch.setattr(devices, "find_gpus", lambda: [self.device])
+        monkeypatch.setattr(devices, "import_tensorrt", self.tensorrts.get)
+
+    def with_engine(self, bundle, folder, flavour="classic"):
+        path = shutil.copytree(bundle, folder / "bundle")
+        manifest = Bundle(path).manifest
+        for graph in manifest.graphs:
+            (plan := path / f"{graph.size}.engine").write_text(str(bundle / graph.onnx))
+            graph.engines.append(
+                Engine(file=plan.name, tensorrt=flavour, version=VERSIONS[flavour], compute_capability="8.6")
+            )
+            manifest.files[plan.name] = sha256_of(plan)
+        write_manifest(path, manifest)
+        return path
+
+
+class CudaArray:
+    """A NumPy array that says it is on the GPU, as PyCUDA's and CuPy's do."""
+
+    def __init__(self, array, stream=None):
+        self.array = array
+        self.__cuda_array_interface__ = {**array.__array_interface__, "stream": stream}
+
+    def get(self):
+        return self.array.copy()
+
+
+def to_host(array):
+    layout = array.__cuda_array_interface__
+    dtype = np.dtype(layout["typestr"])
+    return (
+        memory_at(layout["data"][0], np.prod(layout["shape"]) * dtype.itemsize)
+        .view(dtype)
+        .reshape(layout["shape"])
+        .copy()
+    )

@@ -1,0 +1,189 @@
+import json
+import subprocess
+import sys
+import time
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import safetensors
+import torch
+from skimage.metrics import structural_similarity
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import networks
+import weather
+from runtime import FairweatherError
+from runtime.images import write_image
+from tests.helpers import ROOT, SMALL, command, refusal, save, small, snapshot, succeeds
+from training import losses
+from training.data import Batches, split_scenes, validation_frames
+from training.loop import Run, train
+from training.recipes import RECIPES, Recipe
+from training.scoring import score
+
+QUICK = Recipe("compact-histoformer", {"rmse": 1}, 3e-3, epochs=4, batch=2, crops=(32,), optimiser="muon")
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    """Seven scenes, clean and paired under a plain veil, and a small network to start from."""
+    folder = tmp_path_factory.mktemp("data")
+    for name in ("clean", "veiled"):
+        (folder / name).mkdir()
+    for index, scene in enumerate(list(weather.calibration_scenes(*SMALL))[:7]):
+        write_image(folder / "clean" / f"{index}_clean.png", scene.clean)
+        write_image(folder / "veiled" / f"{index}_rain.png", scene.clean // 2 + 100)
+    save(small("compact"), folder / "start.safetensors")
+    return folder
+
+
+def paired_run(data, out, recipe=QUICK, **options):
+    scenes = split_scenes([], [(data / "veiled", data / "clean")])
+    return Run(recipe, scenes, out, **{"init": str(data / "start.safetensors"), **options})
+
+
+def arguments(data, out, epochs):
+    options = ["--init", data / "start.safetensors", "--epochs", epochs, "--batch", 2, "--crops", 32, "--save-every", 3]
+    return list(map(str, ["--clean", data / "clean", "--out", out, *options]))
+
+
+def weights(path):
+    return torch.nn.utils.parameters_to_vector(networks.load(path).parameters()).detach()
+
+
+def test_fine_tuning_learns_and_its_checkpoint_deploys_as_it_is(data, tmp_path):
+    train(run := paired_run(data, tmp_path / "run", replace(QUICK, epochs=30), validate_every=45))
+    (result,) = score(
+        networks.load(best := run.out / "best.safetensors"), validation_frames(run.scenes.validation)
+    ).values()
+    assert result.psnr > result.input_psnr + 4
+    with safetensors.safe_open(best, "pt") as file:
+        assert json.loads(file.metadata()["config"])["widths"] == [8, 16]
+        assert json.loads(file.metadata()["training"])["epochs"] == 30
+    events = EventAccumulator(str(run.out / "tensorboard")).Reload()
+    assert [event.step for event in events.Scalars("validation_psnr/pairs")] == [45, 90]
+    assert len(events.Scalars("loss")) == 90 and events.Tags()["images"] == ["validation/pairs"]
+    options = ["--out", tmp_path / "bundle", "--size", "64x48", "--target", "cpu", "--gate-frames", 1]
+    assert "passed the parity gate" in succeeds(command("export.build_engine", best, *options))
+
+
+def test_a_killed_run_resumes_to_the_same_weights(data, tmp_path):
+    succeeds(command("training.train", *arguments(data, tmp_path / "whole", 25)))
+    killed = arguments(data, tmp_path / "killed", 25)
+    with subprocess.Popen(
+        [sys.executable, "-m", "training.train", *killed], cwd=ROOT, stderr=subprocess.DEVNULL
+    ) as run:
+        while not (tmp_path / "killed" / "last.safetensors").exists() and run.poll() is None:
+            time.sleep(0.01)
+        time.sleep(0.15)
+        run.kill()
+    assert networks.load(tmp_path / "killed" / "last.safetensors").name == "compact-histoformer"
+    resumed = command("training.train", *killed)
+    assert succeeds(resumed) and "from step 0 " not in resumed.stderr and "from step 75 " not in resumed.stderr
+    assert torch.equal(*(weights(tmp_path / name / "last.safetensors") for name in ("whole", "killed")))
+
+
+def test_two_processes_train_as_one_does(data, tmp_path):
+    recipe = ["--recipe", "dehazer"]
+    succeeds(command("training.train", *recipe, *arguments(data, tmp_path / "one", 2)))
+    launch = [
+        "--nproc-per-node",
+        2,
+        "--rdzv-backend",
+        "c10d",
+        "--rdzv-endpoint",
+        "127.0.0.1:0",
+        "--local-addr",
+        "127.0.0.1",
+    ]
+    succeeds(
+        command(
+            "torch.distributed.run", *launch, "-m", "training.train", *recipe, *arguments(data, tmp_path / "two", 2)
+        )
+    )
+    start = weights(data / "start.safetensors")
+    one, two = (weights(tmp_path / name / "last.safetensors") - start for name in ("one", "two"))
+    assert (one - two).norm() < 0.05 * one.norm()
+
+
+def test_a_nan_loss_stops_the_run_and_spares_the_checkpoints(data, tmp_path, monkeypatch):
+    saved, steps = {}, iter(range(99))
+
+    def poisoned(restored, clean):
+        if next(steps) < 4:
+            return (restored - clean).abs().mean()
+        saved.update(snapshot(tmp_path))
+        return restored.mean() * torch.nan
+
+    monkeypatch.setitem(losses.TERMS, "rmse", poisoned)
+    with pytest.raises(FairweatherError, match="stopped at step 4: the loss is nan"):
+        train(paired_run(data, tmp_path, save_every=3))
+    assert {
+        path: content for path, content in snapshot(tmp_path).items() if path.suffix == ".safetensors"
+    }.items() < saved.items()
+    assert weights(tmp_path / "last.safetensors").isfinite().all()
+
+
+def test_a_nan_gradient_is_never_saved(data, tmp_path, monkeypatch):
+    monkeypatch.setitem(losses.TERMS, "rmse", lambda restored, clean: (0 * restored).sqrt().mean())
+    with pytest.raises(FairweatherError, match="not finite"):
+        train(paired_run(data, tmp_path, save_every=1))
+    assert not (tmp_path / "last.safetensors").exists()
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_mixed_precision(precision, data, tmp_path):
+    train(paired_run(data, tmp_path, precision=precision))
+    assert not torch.equal(weights(tmp_path / "last.safetensors"), weights(data / "start.safetensors"))
+
+
+def test_another_runs_folder_is_not_overwritten(data, tmp_path):
+    train(paired_run(data, tmp_path))
+    with pytest.raises(FairweatherError, match="epochs was 4, now 5"):
+        train(paired_run(data, tmp_path, replace(QUICK, epochs=5)))
+    (tmp_path / "resume.safetensors").unlink()
+    with pytest.raises(FairweatherError, match="choose another --out"):
+        train(paired_run(data, tmp_path))
+
+
+def test_bad_data_is_one_message(data, tmp_path):
+    assert "matches nothing" in refusal(command("training.train", "--pairs", data / "veiled", data, "--out", tmp_path))
+
+
+def test_both_frames_of_a_pair_get_the_same_crop_and_validation_is_held_out(data):
+    split = split_scenes([], [(data / "veiled", data / "clean")])
+    assert (len(split.training), [pair.clean.name for pair in split.validation]) == (6, ["6_clean.png"])
+    for step in range(6):
+        degraded, clean = Batches(split.training, QUICK)[step]
+        assert (degraded - (clean / 2 + 100 / 255)).abs().mean() < 0.005
+
+
+def test_the_papers_schedules():
+    weather_rates = [RECIPES["multi-weather"].rate_factor(10 * epoch, 10) for epoch in (0, 99, 100, 149, 150, 349)]
+    assert weather_rates == [1, 1, 0.5, 0.5, 0.25, 0.25]
+    assert [RECIPES["dehazer"].rate_factor(step, 10) for step in (0, 50, 100)] == pytest.approx([1, 0.5, 0])
+
+
+def test_ssim_matches_scikit_image():
+    a, b = (x / 255 for x in (weather.ordinary_scenes(*SMALL)[0].frame, weather.ordinary_scenes(*SMALL)[0].clean))
+    expected = structural_similarity(
+        a, b, channel_axis=2, data_range=1, gaussian_weights=True, use_sample_covariance=False
+    )
+    assert float(losses.ssim(*(torch.tensor(x).permute(2, 0, 1)[None] for x in (a, b)))) == pytest.approx(expected)
+
+
+def test_the_multi_weather_loss_is_the_papers_sum(tmp_path, monkeypatch):
+    """With VGG16's layout and random weights, so that the test downloads nothing."""
+    shapes = {0: (64, 3), 2: (64, 64), 5: (128, 64), 7: (128, 128), 10: (256, 128), 12: (256, 256), 14: (256, 256)}
+    torch.manual_seed(0)
+    state = {f"features.{i}.weight": 0.05 * torch.randn(*shape, 3, 3) for i, shape in shapes.items()}
+    state |= {f"features.{i}.bias": torch.zeros(shape[0]) for i, shape in shapes.items()}
+    safetensors.torch.save_file(state, tmp_path / "vgg.safetensors")
+    monkeypatch.setattr(losses.Perceptual, "_download", lambda _: tmp_path / "vgg.safetensors")
+    clean = torch.rand(1, 3, 16, 16)
+    perceptual = float(losses.Perceptual()(clean + 0.1, clean))
+    spectrum = np.fft.fft2(np.full((16, 16), 0.1))
+    expected = 0.5 * 0.1**2 + 0.04 * perceptual + 0.004 * np.mean([spectrum.real**2, spectrum.imag**2])
+    loss = losses.weighted_loss(RECIPES["multi-weather"].loss, torch.device("cpu"))
+    assert perceptual > 0 and float(loss(clean + 0.1, clean)) == pytest.approx(expected, rel=1e-4)
