@@ -64,5 +64,5 @@ class Report:
 
 
 def _trial_table(title: str, trials: Sequence[Trial]) -> list[str]:
-    rows = [f"{trial.name:40}  {trial.share:6.1%}  {trial.loss:8.3f}  {trial.psnr:12.2f}" for trial in trials]
-    return [f"\n{title:40}    Work  Loss, dB  dB from FP32", *rows]
+    rows = [f"{trial.name:40}  {trial.share:6.1%}  {trial.loss:8.3f}  {trial.psnr:15.2f}" for trial in trials]
+    return [f"\n{title:40}    Work  Loss, dB  dB from PyTorch", *rows]

@@ -68,7 +68,7 @@ class Search:
         def attempt(name: str, plan: Plan) -> None:
             tried.append((name, plan, outcome := self.trials.outcome(plan)))
             self.methods.append(self._trial(name, plan, outcome))
-            logger.info(f"  All in INT8, {name}: {outcome.loss:.2f} dB lost, {outcome.psnr:.1f} dB from FP32")
+            logger.info(f"  All in INT8, {name}: {outcome.loss:.2f} dB lost, {outcome.psnr:.1f} dB from PyTorch")
 
         def best() -> tuple[str, Plan, Outcome]:
             return min(tried, key=lambda entry: (np.mean(entry[2].frame_losses), -entry[2].psnr))

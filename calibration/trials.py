@@ -1,4 +1,4 @@
-"""Trying a plan on a few small frames, against the FP32 graph."""
+"""Trying a plan on a few small frames, by the gate's own rule."""
 
 from __future__ import annotations
 
@@ -22,6 +22,9 @@ from runtime.images import Frame, to_frame
 @dataclass(frozen=True)
 class Probe:
     frame: Frame
+    #: PyTorch's result and its floor, as in the gate.
+    reference: Frame
+    floor: parity.Measures
     #: Only where the user gave ground truth.
     clean: Frame | None = None
     objects: Sequence[parity.Box] = ()
@@ -33,7 +36,7 @@ class Outcome:
     #: The smallest budget in dB that the plan would meet: on each frame, and in all.
     frame_losses: list[float]
     loss: float
-    #: Against the FP32 graph, on the ordinary frames.
+    #: Against PyTorch, on the ordinary frames.
     psnr: float
 
 
@@ -44,22 +47,20 @@ def _run(model: ir.Model, probes: Sequence[Probe]) -> list[NDArray[np.float32]]:
 
 
 class Trials:
-    def __init__(self, model: ir.Model, probes: Sequence[Probe], half_plan: Plan, budget: Int8Budget) -> None:
+    def __init__(self, model: ir.Model, probes: Sequence[Probe], budget: Int8Budget) -> None:
         self.model, self.probes = model, probes
         self.exact = _run(model, probes)
-        self.references = [to_frame(result) for result in self.exact]
-        self.budget = budget.measured_on(self._with_truth(self.references))
-        # What FP16 alone does to a chaotic network stands in for the gate's floor, which needs PyTorch.
-        self.floors = self._measures(self._restore(half_plan))
+        self.budget = budget.measured_on(self._with_truth([probe.reference for probe in probes]))
 
     def outcome(self, plan: Plan) -> Outcome:
-        restored = self._restore(plan)
-        measures = self._measures(restored)
-        hard = [probe.hard for probe in self.probes]
-        losses = list(map(self.budget.loss_of, measures, self.floors, hard))
+        restored = [to_frame(result) for result in _run(round_every_half(apply_plan(self.model, plan)), self.probes)]
+        losses, ordinary = [], []
+        for frame, probe in zip(restored, self.probes, strict=True):
+            result = parity.measure(frame, probe.reference, probe.objects)
+            losses.append(self.budget.loss_of(result, probe.floor, probe.hard))
+            ordinary += [] if probe.hard else [result["psnr"]]
         fall = self.budget.quality - self.budget.measured_on(self._with_truth(restored)).quality
-        psnr = fmean(result["psnr"] for result, is_hard in zip(measures, hard, strict=True) if not is_hard)
-        return Outcome(losses, round(max(*losses, fall), 3), round(psnr, 2))
+        return Outcome(losses, round(max(*losses, fall), 3), round(fmean(ordinary), 2))
 
     def added_error(self, plan: Plan, chosen: Sequence[int]) -> float:
         """The mean square, in levels, that the plan's INT8 layers alone add on the chosen frames."""
@@ -67,12 +68,6 @@ class Trials:
         return fmean(
             np.square(255 * (result - self.exact[i])).mean() for i, result in zip(chosen, results, strict=True)
         )
-
-    def _restore(self, plan: Plan) -> list[Frame]:
-        return [to_frame(result) for result in _run(round_every_half(apply_plan(self.model, plan)), self.probes)]
-
-    def _measures(self, restored: Sequence[Frame]) -> list[parity.Measures]:
-        return list(map(parity.measure, restored, self.references, [probe.objects for probe in self.probes]))
 
     def _with_truth(self, restored: Sequence[Frame]) -> list[tuple[Frame, Frame]]:
         return [

@@ -80,6 +80,8 @@ class _Passed:
 class _Builder:
     def __init__(self, job: Job, folder: Path) -> None:
         self.job, self.folder, self.formats = job, folder, job.request.formats
+        code = source_sha256("networks", "export/reference.py", "runtime/parity.py")
+        self.reference = Reference(job.checkpoint.network, job.checkpoint.sha256 + code)
         self.seconds: dict[str, float] = {}
         self.cases: dict[Size, list[gate.Case]] = {}
 
@@ -94,13 +96,9 @@ class _Builder:
     def write_bundle(self) -> None:
         job = self.job
         with self._timed("reference"):
-            reference = Reference(
-                job.checkpoint.network,
-                job.checkpoint.sha256 + source_sha256("networks", "export/reference.py", "runtime/parity.py"),
-            )
             for size in job.sizes:
                 scenes = gate.gate_scenes(job.ordinary_scenes(size), job.request.gate_frames)
-                self.cases[size] = gate.prepare_cases(scenes, reference, self.formats)
+                self.cases[size] = gate.prepare_cases(scenes, self.reference, self.formats)
         # INT8 starts from a graph that passed in FP16, so that its budget never hides a lowering's fault.
         passed = self._pass_in_float()
         if job.precision == "int8":
@@ -157,7 +155,8 @@ class _Builder:
                 raise ParityError(f"{job.request.plan} fails the parity gate: {error}. {_NO_BUNDLE}") from error
 
         with self._timed("precision"):
-            search = planning.search_int8(job, models, partial(self._export, lowering=half.lowering), half.plan)
+            export = partial(self._export, lowering=half.lowering)
+            search = planning.search_int8(job, models, export, self.reference, half.plan)
         verdict = ""
         for plan in search.plans():
             try:

@@ -8,6 +8,7 @@ from itertools import chain
 
 import numpy as np
 import onnx_ir as ir
+from tqdm import tqdm
 
 from calibration.budget import Int8Budget
 from calibration.frames import spread
@@ -19,6 +20,7 @@ from calibration.statistics import collect_statistics
 from calibration.trials import Probe, Trials
 from export.gate import Case
 from export.job import Job
+from export.reference import Reference
 from runtime.images import Frame
 from runtime.sizes import Size
 from weather import Scene, hard_scenes
@@ -55,13 +57,19 @@ def half_plan(models: Mapping[Size, ir.Model], overflow: Mapping[str, float]) ->
     return Plan(layers={**layers, **dict.fromkeys(overflow, Layer(precision="fp32"))})
 
 
-def search_int8(job: Job, models: Mapping[Size, ir.Model], trace: Callable[[Size], ir.Model], start: Plan) -> Search:
+def search_int8(
+    job: Job, models: Mapping[Size, ir.Model], trace: Callable[[Size], ir.Model], reference: Reference, start: Plan
+) -> Search:
     """Calibrates at the first size. The gate then judges the plan at every size."""
     size = job.sizes[0]
     statistics = collect_statistics(models[size], _calibration_frames(job, size))
     crop = Size(*map(min, size, _PROBE))
     assert job.max_loss is not None
-    trials = Trials(models.get(crop) or trace(crop), _probes(job, size, crop), start, Int8Budget(job.max_loss))
+    probes = [
+        Probe(scene.frame, *reference.answer(scene.frame, scene.objects), scene.clean, scene.objects, scene.hard)
+        for scene in tqdm(_crops(job, size, crop), desc="PyTorch reference on crops", unit="frame")
+    ]
+    trials = Trials(models[crop] if crop in models else trace(crop), probes, Int8Budget(job.max_loss))
     return Search(models[size], statistics, trials, start)
 
 
@@ -77,13 +85,13 @@ def _calibration_frames(job: Job, size: Size) -> Iterator[Frame]:
             yield from (hard.frame for hard in _hard_scenes(scene.frame))
 
 
-def _probes(job: Job, size: Size, crop: Size) -> list[Probe]:
+def _crops(job: Job, size: Size, crop: Size) -> list[Scene]:
     count = job.frames.calibration_count if job.frames else sum(1 for _ in job.calibration_scenes(crop))
-    chosen, rng, probes = spread(count, _ORDINARY_PROBES), np.random.default_rng(0), []
+    chosen, rng, crops = spread(count, _ORDINARY_PROBES), np.random.default_rng(0), []
     for index, scene in enumerate(job.calibration_scenes(size)):
         if index in chosen:
             left, top = rng.integers(np.subtract(size, crop) + 1)
             window = np.s_[top : top + crop.height, left : left + crop.width]
             clean = scene.clean[window].copy() if job.has_truth and scene.clean is not None else None
-            probes.append(Probe(scene.frame[window].copy(), clean))
-    return probes + [Probe(scene.frame, objects=scene.objects, hard=True) for scene in _hard_scenes(probes[0].frame)]
+            crops.append(Scene(scene.name, scene.frame[window].copy(), clean))
+    return crops + _hard_scenes(crops[0].frame)

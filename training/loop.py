@@ -18,7 +18,7 @@ from tqdm import tqdm
 import networks
 from runtime.errors import FairweatherError
 from training.data import Batches, Split, validation_frames
-from training.losses import weighted_loss
+from training.losses import unsteadiness, weighted_loss, with_twins
 from training.optimisers import Optimiser
 from training.recipes import Recipe
 from training.run_folder import Progress, RunFolder
@@ -129,9 +129,12 @@ class _Trainer:
                 curves.close()
 
     def _step(self, model: torch.nn.Module, degraded: torch.Tensor, clean: torch.Tensor, rate: float) -> float:
+        steadiness = self.run.recipe.steadiness
         with torch.autocast(self.device.type, PRECISIONS[self.precision], enabled=self.precision != "fp32"):
-            restored = model(degraded)
-        loss = self.loss(restored.float(), clean)
+            restored, *twins = model(with_twins(degraded) if steadiness else degraded).float().split(len(clean))
+        loss = self.loss(restored, clean)
+        if steadiness:
+            loss = loss + steadiness * unsteadiness(restored, *twins)
         total = loss.detach().clone()
         if self.processes > 1:  # All must stop together, or the others wait for ever.
             distributed.all_reduce(total)

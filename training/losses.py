@@ -34,9 +34,9 @@ def _spectrum(error: Tensor) -> Tensor:
     return torch.view_as_real(torch.fft.fft2(error))
 
 
-def _rmse(restored: Tensor, clean: Tensor) -> Tensor:
+def rmse(restored: Tensor, clean: Tensor, least_square: float = 1e-5) -> Tensor:
     """Each picture's own RMSE, so that light weather is not drowned out by heavy."""
-    return ((restored - clean).square().mean(dim=(1, 2, 3)) + 1e-5).sqrt().mean()
+    return ((restored - clean).square().mean(dim=(1, 2, 3)) + least_square).sqrt().mean()
 
 
 class Perceptual(nn.Module):
@@ -78,7 +78,7 @@ class Perceptual(nn.Module):
 TERMS: dict[str, Term] = {
     "smooth_l1": F.smooth_l1_loss,
     "mse": F.mse_loss,
-    "rmse": _rmse,
+    "rmse": rmse,
     "ssim": lambda restored, clean: 1 - ssim(restored, clean),
     "fft_l1": lambda restored, clean: _spectrum(restored - clean).abs().mean(),
     "fft_mse": lambda restored, clean: _spectrum(restored - clean).square().mean(),
@@ -88,3 +88,13 @@ TERMS: dict[str, Term] = {
 def weighted_loss(weights: Mapping[str, float], device: torch.device) -> Term:
     terms = [(Perceptual().to(device) if name == "perceptual" else TERMS[name], w) for name, w in weights.items()]
     return lambda restored, clean: torch.stack([weight * term(restored, clean) for term, weight in terms]).sum()
+
+
+def with_twins(degraded: Tensor) -> Tensor:
+    """The batch, then its copy with noise far below one grey level: enough to reorder near-ties, and no more."""
+    noise = torch.randn(degraded.shape, generator=torch.Generator().manual_seed(0)).to(degraded)
+    return torch.cat([degraded, degraded + 2e-4 * noise])
+
+
+def unsteadiness(restored: Tensor, twins: Tensor) -> Tensor:
+    return rmse(restored, twins, least_square=1e-6)

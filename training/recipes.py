@@ -23,6 +23,8 @@ class Recipe:
     halve_after: tuple[int, ...] = ()
     warm_up_steps: int = 0
     optimiser: Literal["adam", "muon"] = "adam"
+    #: The weight of the difference between two runs on all but the same input, which is the sorts' chaos.
+    steadiness: float = 0.0
     seed: int = 0
 
     def rate_factor(self, step: int, steps_per_epoch: int) -> float:
@@ -41,20 +43,23 @@ _MULTI_WEATHER = Recipe(
     halve_after=(100, 150),
 )
 
+_STARTER = Recipe(
+    network="compact-histoformer",
+    loss={"rmse": 1},
+    learning_rate=1.5e-3,
+    epochs=200,
+    batch=4,
+    crops=(96, 96, 128, 128, 128, 160, 224),
+    warm_up_steps=200,
+    optimiser="muon",
+)
+
 RECIPES = {
     "multi-weather": _MULTI_WEATHER,
     "multi-weather-released": replace(
         _MULTI_WEATHER, network="removeweather", loss={"smooth_l1": 1, "perceptual": 0.04, "fft_l1": 0.004}
     ),
     "dehazer": Recipe(network="local-global", loss={"mse": 1, "ssim": 1}, learning_rate=1e-4, epochs=10, batch=4),
-    "starter": Recipe(
-        network="compact-histoformer",
-        loss={"rmse": 1},
-        learning_rate=1.5e-3,
-        epochs=200,
-        batch=4,
-        crops=(96, 96, 128, 128, 128, 160, 224),
-        warm_up_steps=200,
-        optimiser="muon",
-    ),
+    "starter": _STARTER,
+    "steady": replace(_STARTER, learning_rate=1e-3, epochs=36, warm_up_steps=50, steadiness=3, seed=1),
 }

@@ -10,7 +10,9 @@ __version__ = os.environ["DOUBLE_VERSION"]
 del ComputeCapability  # noqa: F821
 
 
-_flags = {name: flag for name, flag in tensorrt_rtx.BuilderFlag.__members__.items() if name != "REQUIRE_USER_ALLOCATION"}
+_flags = {
+    name: flag for name, flag in tensorrt_rtx.BuilderFlag.__members__.items() if name != "REQUIRE_USER_ALLOCATION"
+}
 if __version__.startswith("10.3."):
     del _flags["STRICT_NANS"]
 BuilderFlag = type("BuilderFlag", (), {**_flags, "__members__": _flags})

@@ -94,7 +94,9 @@ def test_the_onnx_graph_of_a_block_is_the_block(lowering):
     x = torch.randn(1, 3, 127, 131)
     result = run_graph(shorten_sorts(trace(network, Size(131, 127))), x)
     # In float32 a few near-ties swap, so the bulk of the pixels is compared.
-    assert (np.quantile(np.abs(result - network(x).numpy()), [0.5, 0.98]) / float(network(x).std()) < [1e-3, 1e-2]).all()
+    assert (
+        np.quantile(np.abs(result - network(x).numpy()), [0.5, 0.98]) / float(network(x).std()) < [1e-3, 1e-2]
+    ).all()
 
 
 @pytest.mark.parametrize("value", [0.0, 1.0, np.nan])

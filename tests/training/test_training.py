@@ -187,3 +187,12 @@ def test_the_multi_weather_loss_is_the_papers_sum(tmp_path, monkeypatch):
     expected = 0.5 * 0.1**2 + 0.04 * perceptual + 0.004 * np.mean([spectrum.real**2, spectrum.imag**2])
     loss = losses.weighted_loss(RECIPES["multi-weather"].loss, torch.device("cpu"))
     assert perceptual > 0 and float(loss(clean + 0.1, clean)) == pytest.approx(expected, rel=1e-4)
+
+
+def test_steadiness_is_part_of_the_loss(data, tmp_path):
+    def first_loss(steadiness):
+        train(run := paired_run(data, tmp_path / str(steadiness), replace(QUICK, epochs=1, steadiness=steadiness)))
+        return EventAccumulator(str(run.out / "tensorboard")).Reload().Scalars("loss")[0].value
+
+    # At least the term's own least value, and far less than the error against the clean frame.
+    assert 1e-3 < (first_loss(10) - first_loss(0)) / 10 < 0.02
