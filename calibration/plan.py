@@ -74,14 +74,15 @@ def read_plan(path: Path) -> Plan:
     except ValidationError as error:
         raise PlanError(f"{path} is not a valid plan: {first_fault(error)}") from error
     except (ValueError, RecursionError) as error:
-        raise PlanError(f"{path} is not valid JSON: {error}") from error
+        raise PlanError(f"{path} is not plain JSON, which has no comments or trailing commas: {error}") from error
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     entries: dict[str, Any] = {}
     for key, value in pairs:
-        if entries.setdefault(key, value) != value:
+        if key in entries and entries[key] != value:
             raise ValueError(f"{key!r} is given twice, with different values")
+        entries[key] = value
     return entries
 
 

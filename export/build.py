@@ -127,7 +127,11 @@ class _Builder:
                 return _Passed(lowering, models, plan, self._gate(models, plan, self.cases))
             except ParityError as error:
                 if lowering == "exact" or asked != "auto":
-                    raise ParityError(f"the {lowering} graph fails the parity gate: {error}. {_NO_BUNDLE}") from error
+                    way_out = "--sort exact" if lowering == "sampled" else "--precision fp32" if plan else ""
+                    raise ParityError(
+                        f"the {lowering} graph fails the parity gate: {error}. {_NO_BUNDLE}"
+                        + (way_out and f"; {way_out} may pass")
+                    ) from error
                 logger.warning(f"The sampled lowering fails the gate: {error}. Taking the exact lowering")
                 lowering = "exact"
 

@@ -45,6 +45,8 @@ def staged(destination: Path) -> Iterator[Path]:
     """Yields an empty folder, which replaces `destination` if the block ends well."""
     destination = destination.resolve()
     existing_bundle(destination)
+    if destination.is_mount():
+        raise BundleError(f"{destination} is a mount point, which cannot be swapped; give --out a folder inside it")
     workroom = destination.with_name(f".{destination.name}.building")
     workroom.mkdir(parents=True, exist_ok=True)
     with exclusive(workroom):

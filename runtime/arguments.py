@@ -9,10 +9,14 @@ from pathlib import Path
 from runtime.choice import BACKENDS
 
 
-def positive_int(text: str) -> int:
-    if not text.strip().isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at least 1")
+def whole_number(text: str, least: int = 0) -> int:
+    if not text.strip().isdecimal() or int(text) < least:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at least {least}")
     return int(text)
+
+
+def positive_int(text: str) -> int:
+    return whole_number(text, least=1)
 
 
 def positive_float(text: str) -> float:

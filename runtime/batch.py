@@ -31,16 +31,11 @@ def plan_tasks(inputs: Sequence[Path], out: Path) -> list[Task]:
     for given in inputs:
         if not given.exists():
             raise FrameError(f"{given} does not exist")
-        if (given if given.is_dir() else given.parent).resolve() == out.resolve():
-            raise FrameError(
-                f"{out} holds the input {given.name or given}, which a result could overwrite; choose another --out"
-            )
+        folder = given if given.is_dir() else given.parent
         for path in list_files(given, IMAGE_SUFFIXES | set(_VIDEOS)) if given.is_dir() else [given]:
-            is_earlier_result = path != given and _is_within(out, given) and _is_within(path, out)
-            if not is_earlier_result:
-                places.setdefault(
-                    path.absolute(), (path, path.relative_to(given) if path != given else Path(path.name))
-                )
+            if _is_within(out, folder) and _is_within(path, out):
+                raise FrameError(f"{out} holds the input {path}, which a result could overwrite; choose another --out")
+            places.setdefault(path.absolute(), (path, path.relative_to(folder)))
 
     def target_for(place: Path) -> Path:
         return out / place.with_suffix(_VIDEOS.get(place.suffix.lower(), ".png"))

@@ -58,6 +58,8 @@ class _Encoder:
 
     def __init__(self, output: Any, source: Any, first: av.VideoFrame, picture: Frame) -> None:
         self.output, self.turns = output, round(first.rotation / 90)
+        self.is_avi, self.next_stamp = source.container.format.name == "avi", 0
+        self.step = max(1, round(1 / ((source.guessed_rate or 25) * source.time_base)))
         self.stream = stream = output.add_stream("libx264", source.guessed_rate, {"crf": "16", "preset": "veryfast"})
         stream.height, stream.width = np.rot90(picture, -self.turns).shape[:2]
         stream.pix_fmt = "yuv444p" if stream.width % 2 or stream.height % 2 else "yuv420p"
@@ -74,7 +76,9 @@ class _Encoder:
     def write(self, picture: Frame, like: av.VideoFrame) -> None:
         frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(np.rot90(picture, -self.turns)), format="rgb24")
         frame = frame.reformat(format=self.stream.pix_fmt, dst_colorspace=self.matrix, dst_color_range="MPEG")
-        frame.pts, frame.time_base, frame.duration = like.pts, like.time_base, like.duration
+        stamp = like.dts if self.is_avi else like.pts  # AVI stores only the times of decoding.
+        frame.pts = self.next_stamp if stamp is None else stamp
+        frame.time_base, frame.duration, self.next_stamp = like.time_base, like.duration, frame.pts + self.step
         self.output.mux(self.stream.encode(frame))
 
 

@@ -114,7 +114,8 @@ def noise(size=SMALL, seed=0):
 
 def command(module, *arguments, without=(), **options):
     """`python -m module`, with the packages in `without` made unimportable."""
-    code = f"import runpy, sys; sys.modules.update(dict.fromkeys({without!r})); runpy.run_module({module!r}, run_name='__main__')"
+    code = f"import runpy, sys; sys.modules.update(dict.fromkeys({without!r}))\n"
+    code += f"runpy.run_module({module!r}, run_name='__main__')"
     environment = {**os.environ, "PYTHONPATH": str(ROOT), "CUDA_VISIBLE_DEVICES": ""}
     return subprocess.run(
         [sys.executable, "-c", code, *map(str, arguments)], capture_output=True, text=True, env=environment, **options

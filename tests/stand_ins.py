@@ -1,6 +1,6 @@
 """A GPU for machines without one. Every name here is checked to exist in the real bindings.
 
-Its device memory is host memory. Work on a stream is done only when the stream is synchronised, so a missing wait shows.
+Its device memory is host memory. A stream's work is done only when it is synchronised, so a missing wait shows.
 """
 
 import ctypes

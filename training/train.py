@@ -6,7 +6,7 @@ import argparse
 from dataclasses import replace
 from pathlib import Path
 
-from runtime.arguments import positive_float, positive_int
+from runtime.arguments import positive_float, positive_int, whole_number
 from runtime.errors import run_command
 from training.recipes import RECIPES
 
@@ -29,11 +29,11 @@ def main() -> None:
     add("--batch", type=positive_int, help="over all processes together")
     add("--crops", type=positive_int, nargs="+", metavar="SIDE")
     add("--learning-rate", type=positive_float)
-    add("--seed", type=positive_int)
+    add("--seed", type=whole_number)
     add("--precision", choices=PRECISIONS, help="default: mixed on a GPU, fp32 on a CPU")
     add("--save-every", type=positive_int, default=Run.save_every, metavar="STEPS")
     add("--validate-every", type=positive_int, default=Run.validate_every, metavar="STEPS")
-    add("--workers", type=positive_int, default=0, help="processes that prepare batches; default: none")
+    add("--workers", type=whole_number, default=0, help="processes that prepare batches; default: none")
     args = parser.parse_args()
     if not args.clean and not args.pairs:
         parser.error("give frames with --clean or --pairs")

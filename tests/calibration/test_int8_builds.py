@@ -100,6 +100,7 @@ def test_a_plan_edited_in_place_is_not_lost_to_a_rebuild(bundle, tmp_path):
         ({"layers.0/conv": {"precision": "fp16"}}, "names 'layers.0/conv'.*did you mean 'layers.0/Conv'"),
         ({STURDY: {"precision": "int4"}}, "layers.1.2/Conv > precision: Input should be 'fp32', 'fp16' or 'int8'"),
         ({STURDY: {"range": -1}}, "layers.1.2/Conv > range"),
+        ({STURDY: {"range": float("nan")}}, "layers.1.2/Conv > range: Input should be a finite number"),
         ({STURDY: {"range": None}}, "layers.1.2/Conv.* with no range"),
         ({STURDY: {"rnage": 2}}, "layers.1.2/Conv > rnage"),
         ({"layers.1.1/Relu": {"precision": "int8", "range": 1}}, "only for convolutions and linear layers"),

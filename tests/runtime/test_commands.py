@@ -58,7 +58,7 @@ def test_tensorrt_without_a_gpu_is_one_message(red_halver):
 
 def test_no_result_takes_anothers_name(tmp_path):
     names = ["a.png", "a.jpg", "a-jpg.png", "B.JPG", "rue d'été.png", "left/c.png", "._a.jpg", ".DS_Store", "notes.txt"]
-    for name in (*names, "out/earlier.png", "../other/B.JPG"):
+    for name in (*names, "../other/B.JPG"):
         (path := tmp_path / "in" / name).parent.mkdir(parents=True, exist_ok=True)
         path.touch()
     out = tmp_path / "in" / "out"
@@ -75,10 +75,11 @@ def test_no_result_takes_anothers_name(tmp_path):
 
 
 def test_results_never_go_among_their_inputs(tmp_path):
-    (tmp_path / "a.jpg").touch()
-    for given in (tmp_path, tmp_path / "a.jpg"):
+    (inner := tmp_path / "inner").mkdir()
+    (inner / "a.jpg").touch()
+    for given in (inner, inner / "a.jpg", tmp_path):
         with pytest.raises(FrameError, match="choose another --out"):
-            plan_tasks([given], tmp_path)
+            plan_tasks([given], inner)
 
 
 def palette_image():

@@ -7,7 +7,7 @@ import pytest
 
 from runtime import FrameError
 from runtime.video import count_frames, restore_video
-from tests.helpers import command, red_halved, succeeds
+from tests.helpers import command, red_halved, refusal, succeeds
 from tests.videos import TIMES, picture, write_video
 
 
@@ -60,3 +60,22 @@ def test_a_file_that_is_no_video_writes_nothing(tmp_path):
     with pytest.raises(FrameError, match=r"a\.mp4 cannot be read"):
         restore_video(tmp_path / "a.mp4", tmp_path / "b.mp4", lambda frame: frame)
     assert [path.name for path in tmp_path.iterdir()] == ["a.mp4"]
+
+
+@pytest.mark.parametrize(
+    ("suffix", "codec"), [(".avi", "mpeg4"), (".avi", "libx264"), (".ts", "libx264"), (".webm", "libvpx")]
+)
+def test_other_containers(suffix, codec, tmp_path):
+    with av.open(str(source := tmp_path / f"a{suffix}"), "w") as output:
+        stream = output.add_stream(codec, 25, width=64, height=48)
+        for index in range(30):
+            output.mux(stream.encode(av.VideoFrame.from_ndarray(picture(index))))
+        output.mux(stream.encode())
+    restore_video(source, tmp_path / "b.mkv", lambda frame: frame)
+    assert np.diff([frame.time for frame in decode(tmp_path / "b.mkv")]) == pytest.approx([0.04] * 29)
+
+
+def test_a_video_of_another_size_is_refused_with_the_ways_out(red_halver, tmp_path):
+    source = write_video(tmp_path / "a.mp4", size=(32, 32))
+    assert "--fit pad" in refusal(command("runtime.restore", red_halver(), source, "--out", tmp_path / "out"))
+    assert list((tmp_path / "out").iterdir()) == []
