@@ -23,9 +23,7 @@ from calibration.layers import OUTPUT_AXIS, share_of_work
 from calibration.placement import boundaries, int8_layers
 from calibration.plan import read_plan
 from calibration.quantise import QUANTISER_OPTIONS, apply_plan
-from export.deployable import deployable
-from export.short_sorts import shorten_sorts
-from export.tracing import trace
+from export.network_graph import network_graph
 from runtime.bundle import PLAN, Bundle
 from runtime.errors import BundleError
 from runtime.images import Frame, to_frame
@@ -71,7 +69,7 @@ def measure_loss(bundle: Bundle, checkpoint: str, pairs: Sequence[Pair], calibra
 
     rows: dict[str, list[dict[str, float]]] = defaultdict(list)
     for size, group in tqdm(by_size.items(), desc="Scoring", unit="size"):
-        model = shorten_sorts(trace(deployable(opened.network, bundle.manifest.sort), size))
+        model = network_graph(opened.network, bundle.manifest.sort, size)
         graphs = {"fp16": apply_plan(model, plan.with_int8(()))}
         if plan.named("int8"):
             graphs["int8"] = apply_plan(model, plan)

@@ -41,6 +41,25 @@ def unsafe_in_half(model: ir.Model) -> set[str]:
     return unsafe
 
 
+def keep_picture_in_fp32(model: ir.Model) -> ir.Model:
+    """Marks, in place, the nodes before the first layers and after the last.
+
+    They are few and narrow, and there FP16's rounding is the picture's own, times the gain that thick fog needs.
+    """
+    graph, layers = model.graph, ("Conv", "ConvTranspose", "MatMul", "ScatterElements", "TopK")
+    before, after = set(graph.inputs), set(graph.outputs)
+    for node in graph:
+        variables = [value for value in inputs_of(node) if constant_of(value) is None]
+        if node.op_type not in layers and before.issuperset(variables):
+            node.metadata_props[ALWAYS_FP32] = "1"
+            before.update(node.outputs)
+    for node in reversed(graph):
+        if node.op_type not in layers and not after.isdisjoint(node.outputs):
+            node.metadata_props[ALWAYS_FP32] = "1"
+            after.update(inputs_of(node))
+    return model
+
+
 def _has_odd_constant(node: ir.Node) -> bool:
     """An epsilon that FP16 would flush, or a weight that it cannot hold."""
     for value in inputs_of(node):

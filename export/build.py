@@ -20,17 +20,15 @@ from calibration.plan import Plan, check_plan
 from calibration.quantise import apply_plan
 from export import gate, planning
 from export.classic_rules import classic_faults
-from export.deployable import deployable
 from export.engines import add_engines
 from export.frame_io import take_frames
 from export.graph_files import WEIGHTS, load_graph, save_graphs
 from export.job import Job, prepare, source_sha256
+from export.network_graph import network_graph
 from export.reference import Reference
 from export.request import Request
 from export.sampled_attention import is_sampled
-from export.short_sorts import shorten_sorts
 from export.staging import exclusive, existing_bundle, staged
-from export.tracing import trace
 from runtime.bundle import PLAN, Bundle, write_manifest
 from runtime.errors import BackendError, NonFiniteError, ParityError
 from runtime.files import sha256_of
@@ -138,7 +136,7 @@ class _Builder:
     def _export(self, size: Size, lowering: Lowering) -> ir.Model:
         logger.info(f"Exporting {size}")
         with self._timed("export"):
-            return shorten_sorts(trace(deployable(self.job.checkpoint.network, lowering), size))
+            return network_graph(self.job.checkpoint.network, lowering, size)
 
     def _float_plan(self, models: Models) -> Plan | None:
         if self.job.plan:

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from calibration.graphs import FLOAT, HALF, inputs_of, open_session
 from calibration.half import to_half
 from export.deployable import LateCosineScores, deployable
+from export.network_graph import network_graph
 from export.short_sorts import shorten_sorts
 from export.tracing import trace
 from networks.histogram_attention import HistogramAttention
@@ -67,15 +68,30 @@ def test_no_index_passes_through_fp16_and_the_keys_do(lowering):
     assert FLOAT not in {node.inputs[0].dtype for node in nodes if node.op_type == "TopK"}
 
 
+def identity_layer():
+    layer = torch.nn.Conv2d(3, 3, 1, bias=False)
+    layer.weight.data = torch.eye(3)[..., None, None]
+    return layer
+
+
+def test_the_picture_itself_is_never_rounded_to_fp16():
+    network = Function(lambda x, layer: 20 * (x - 0.75) + 1e-3 * layer(2 * x), identity_layer())
+    image = torch.linspace(0.75, 0.8, 300).reshape(1, 3, 10, 10)
+    graph = to_half(network_graph(network, "exact", Size(10, 10)))
+    assert [node.outputs[0].dtype for node in graph.graph if node.op_type == "Conv"] == [HALF]
+    np.testing.assert_allclose(run_graph(graph, image), network(image).detach(), atol=1e-5)
+
+
 def overflows():
-    return Function(lambda x: (300 * x) * (300 * x + 1) / 301 / 300)
+    first, last = identity_layer(), identity_layer()
+    return Function(lambda x, first, last: last((300 * (y := first(x))) * (300 * y + 1) / 301 / 300), first, last)
 
 
 def test_a_product_that_overflows_stays_in_fp32_and_is_named(tmp_path, caplog):
     caplog.set_level("INFO")
     bundle = build_module(overflows(), tmp_path / "b", precision="fp16")
     layers = json.loads((bundle.path / "plan.json").read_text())["layers"]
-    assert layers == {"network/Mul_2": {"precision": "fp32"}, "network/Div": {"precision": "fp32"}}
+    assert [name for name, layer in layers.items() if layer["precision"] == "fp32"] == ["network/Mul_2", "network/Div"]
     assert "network/Mul_2 stays in FP32" in caplog.text
     assert (Restorer(bundle.path, "cpu")(np.full_like(noise(), 255)) == 255).all()
 
