@@ -22,8 +22,10 @@ from calibration.trials import Outcome, Trials
 
 logger = logging.getLogger("fairweather.calibration")
 
-#: The shares of the budget that the search may spend: all but a margin at first, then less if the gate disagrees.
-_ALLOWANCES = (0.9, 0.6, 0.35, 0.15)
+#: The share of the budget that the search may spend. The rest is a margin for the gate's other frames.
+_ALLOWANCE = 0.9
+#: If the gate refuses a plan: how much of its INT8 work the next ones keep.
+_RETREATS = (0.9, 0.75, 0.55, 0.3)
 #: A network with more layers is measured block by block.
 _MOST_UNITS = 100
 _SMALLEST_RANGE = 1e-4
@@ -38,6 +40,7 @@ class Search:
         """`model` is the graph to deploy, whose work is counted; `trials` may run a smaller one."""
         self.model, self.statistics, self.trials, self.half_plan = model, statistics, trials, half_plan
         self.layers = {name: layer for name, layer in weight_layers(model).items() if name in half_plan.named("fp16")}
+        self.allowed = _ALLOWANCE * trials.budget.max_loss
         self.methods: list[Trial] = []
         self.method, self.whole, outcome = self._best_whole_plan()
         self.units = self._rank_units(outcome)
@@ -45,11 +48,13 @@ class Search:
 
     def plans(self) -> Iterator[Plan]:
         """The plan with the most INT8 within the budget, then ever more careful ones."""
-        count = len(self.units) + 1
-        for allowance in _ALLOWANCES:
-            if not (count := self._most_units(allowance * self.trials.budget.max_loss, below=count)):
+        work = np.cumsum([unit.share for unit in self.units])
+        first = count = self._most_units(below=len(self.units) + 1)
+        for kept in (*_RETREATS, 0):
+            if not count:
                 return
             yield self._plan(count)
+            count = self._most_units(below=min(count, 1 + int((work <= kept * work[first - 1]).sum())))
 
     def least_loss(self) -> float:
         return min(outcome.loss for outcome in self.outcomes.values())
@@ -74,7 +79,7 @@ class Search:
             return min(tried, key=lambda entry: (np.mean(entry[2].frame_losses), -entry[2].psnr))
 
         def falls_short() -> bool:
-            return best()[2].loss > _ALLOWANCES[0] * self.trials.budget.max_loss
+            return best()[2].loss > self.allowed
 
         for method in METHODS:
             attempt(method, self._whole_plan(method, {}))
@@ -111,7 +116,7 @@ class Search:
         ]
         return sorted(units, key=lambda unit: unit.error / unit.share)
 
-    def _most_units(self, allowed: float, below: int) -> int:
+    def _most_units(self, below: int) -> int:
         passes, fails = 0, below
         count = fails - 1
         while fails - passes > 1:
@@ -119,7 +124,7 @@ class Search:
                 self.outcomes[count] = self.trials.outcome(plan := self._plan(count))
                 share = share_of_work(self.model, plan.named("int8"))
                 logger.info(f"  {share:.0%} in INT8: {self.outcomes[count].loss:.2f} dB lost")
-            passes, fails = (count, fails) if self.outcomes[count].loss <= allowed else (passes, count)
+            passes, fails = (count, fails) if self.outcomes[count].loss <= self.allowed else (passes, count)
             count = (passes + fails) // 2
         return passes
 

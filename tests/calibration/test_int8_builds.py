@@ -10,7 +10,9 @@ from torch import nn
 import weather
 from calibration.budget import Int8Budget
 from calibration.frames import UserFrames
+from calibration.placement import int8_layers
 from calibration.plan import PlanError, read_plan
+from export import gate
 from runtime import FrameError, ParityError, Restorer, parity
 from runtime.images import to_frame, write_image
 from tests.helpers import SMALL, Function, build_module, command, noise, refusal, save, small, succeeds
@@ -56,6 +58,20 @@ def test_the_fragile_layer_alone_stays_in_fp16(bundle):
     assert manifest.int8_share == pytest.approx(1728 / 1737, abs=1e-3) and manifest.max_loss == 0.3
     assert "int8" in manifest.graphs[0].engines[0].file
     assert Restorer(bundle.path, "cpu")(noise()).shape == (48, 64, 3)
+
+
+def test_a_plan_that_the_gate_refuses_gives_way_to_one_with_less_int8(tmp_path, monkeypatch):
+    judge = gate.judge_graph
+
+    def refuse_two_layers(model, *arguments):
+        if len(int8_layers(model)) > 1:
+            raise ParityError("refused")
+        return judge(model, *arguments)
+
+    monkeypatch.setattr(gate, "judge_graph", refuse_two_layers)
+    assert (
+        len(read_plan(build_module(network(), tmp_path / "b", precision="int8").path / "plan.json").named("int8")) == 1
+    )
 
 
 def test_the_report(bundle, tmp_path, red_halver):
