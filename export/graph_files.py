@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -17,21 +18,23 @@ _ALIGNMENT = 64
 
 
 def save_graphs(models: Mapping[str, ir.Model], folder: Path) -> None:
-    offsets: dict[bytes, int] = {}
+    offsets: dict[tuple[bytes, int], int] = {}
     with (folder / WEIGHTS).open("wb") as weights:
         for file_name, original in models.items():
-            model = original.clone()
+            model, seen = original.clone(), Counter[bytes]()
             for name, value in model.graph.initializers.items():
                 tensor = value.const_value
                 if tensor is None or tensor.nbytes < _SMALLEST_EXTERNAL:
                     continue
                 content = tensor.tobytes()
-                if (digest := hashlib.sha256(content).digest()) not in offsets:
-                    offsets[digest] = weights.tell()
+                # Shared between graphs, never within one: TensorRT knows weights by their address.
+                seen[digest := hashlib.sha256(content).digest()] += 1
+                if (key := (digest, seen[digest])) not in offsets:
+                    offsets[key] = weights.tell()
                     weights.write(content + bytes(-len(content) % _ALIGNMENT))
                 value.const_value = ir.ExternalTensor(
                     WEIGHTS,
-                    offsets[digest],
+                    offsets[key],
                     len(content),
                     tensor.dtype,
                     shape=ir.Shape(tensor.shape.numpy()),

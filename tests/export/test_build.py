@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 import pytest
 import torch
+from torch import nn
 
 import networks
 import weather
@@ -19,6 +20,7 @@ from export.reference import Reference
 from export.request import Request
 from export.tone_curve import Lookup
 from networks.histogram_attention import HistogramAttention
+from networks.layers import ChannelNorm
 from runtime import BundleError, FairweatherError, ParityError, Restorer
 from runtime.bundle import Bundle
 from runtime.images import write_image
@@ -120,6 +122,14 @@ def test_there_is_no_build_without_the_gate(count, checkpoint, tmp_path):
 def test_sizes_share_their_weights(checkpoint, tmp_path):
     one, two = (quick(checkpoint, tmp_path / str(n), sizes=(SMALL, Size(32, 32))[:n]) for n in (1, 2))
     assert (one.path / "weights.bin").read_bytes() == (two.path / "weights.bin").read_bytes() != b""
+
+
+def test_weights_with_the_same_bytes_in_two_types_build(tmp_path):
+    """512 zeros in FP16 are 256 zeros in FP32."""
+    layers = nn.Sequential(nn.Conv2d(3, 256, 1), ChannelNorm(256), nn.Conv2d(256, 512, 1), nn.Conv2d(512, 3, 1))
+    nn.init.zeros_(layers[2].bias)
+    network = Function(lambda x, layers: x + 0.1 * layers(x), layers)
+    assert build_module(network, tmp_path / "b", sizes=(Size(8, 8),), **RTX).manifest.graphs[0].engines
 
 
 def test_the_size_and_the_gates_frames_are_the_users(checkpoint, tmp_path, caplog):
