@@ -27,7 +27,7 @@ _ALLOWANCE = 0.9
 #: If the gate refuses a plan: how much of its INT8 work the next ones keep.
 _RETREATS = (0.9, 0.75, 0.55, 0.3)
 #: A network with more layers is measured block by block.
-_MOST_UNITS = 120
+_MOST_UNITS = 100
 _SMALLEST_RANGE = 1e-4
 
 
