@@ -7,7 +7,7 @@ import tensorrt_rtx
 from tensorrt_rtx import *  # noqa: F403
 
 __version__ = os.environ["DOUBLE_VERSION"]
-del ComputeCapability  # noqa: F821
+del ComputeCapability, bool  # noqa: F821  The second would hide the built-in.
 
 
 _flags = {
