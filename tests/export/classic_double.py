@@ -1,5 +1,6 @@
 """Installed as `tensorrt`: the real bindings of TensorRT-RTX, less what only RTX has, with a builder that records."""
 
+import builtins
 import json
 import os
 
@@ -7,7 +8,7 @@ import tensorrt_rtx
 from tensorrt_rtx import *  # noqa: F403
 
 __version__ = os.environ["DOUBLE_VERSION"]
-del ComputeCapability, bool  # noqa: F821  The second would hide the built-in.
+del ComputeCapability  # noqa: F821
 
 
 _flags = {
@@ -28,7 +29,7 @@ class Builder(tensorrt_rtx.Builder):
             os.abort()
         flags = tensorrt_rtx.BuilderFlag.__members__
         record = {
-            "strongly_typed": bool(
+            "strongly_typed": builtins.bool(
                 self.network_flags & 1 << int(tensorrt_rtx.NetworkDefinitionCreationFlag.STRONGLY_TYPED)
             ),
             "flags": [name for name, flag in flags.items() if config.get_flag(flag)],
