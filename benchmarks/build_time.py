@@ -20,9 +20,10 @@ from runtime.sizes import parse_size
 def time_build(checkpoint: str, folder: Path, out: Path | None, **options: Any) -> dict[str, Any]:
     os.environ["FAIRWEATHER_CACHE"] = str(folder / "cache")
     start = time.perf_counter()
+    from benchmarks.subjects import checkpoint_of
     from export.build import build  # Its import is part of a user's wait.
 
-    built = build(Request(out or folder / "bundle", _checkpoint_or_preset(checkpoint, folder), **options))
+    built = build(Request(out or folder / "bundle", checkpoint_of(checkpoint), **options))
     manifest = built.bundle.manifest
     goldens = manifest.graphs[0].goldens
     peaks = [resource.getrusage(who).ru_maxrss / 1e6 for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)]
@@ -34,18 +35,6 @@ def time_build(checkpoint: str, folder: Path, out: Path | None, **options: Any) 
         "seconds": {"all": round(time.perf_counter() - start), **{k: round(v) for k, v in built.seconds.items()}},
         "peak_gb": {"command": round(peaks[0], 1), "engine_builder": round(peaks[1], 1)},
     }
-
-
-def _checkpoint_or_preset(name: str, folder: Path) -> str | Path:
-    import torch
-
-    import networks
-
-    if name not in networks.PRESETS:
-        return name
-    torch.manual_seed(0)
-    (path := folder / f"untrained-{name}.safetensors").write_bytes(networks.serialise(networks.PRESETS[name]()))
-    return path
 
 
 def main() -> None:

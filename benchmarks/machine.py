@@ -13,7 +13,7 @@ from typing import Any
 from runtime.devices import find_gpus
 from runtime.files import write_whole
 
-_PACKAGES = ("fairweather", "torch", "onnx", "numpy", "tensorrt", "polygraphy")
+_PACKAGES = ("fairweather", "torch", "onnx", "numpy", "tensorrt", "polygraphy", "transformers")
 
 
 def describe_machine() -> dict[str, Any]:
@@ -21,6 +21,7 @@ def describe_machine() -> dict[str, Any]:
     return {
         "cpu": processor[1] if processor else platform.machine(),
         "cores": len(os.sched_getaffinity(0)),
+        "memory_gb": round(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 1e9),
         "gpus": [gpu.name for gpu in find_gpus()],
         "python": platform.python_version(),
         "packages": {d.name: d.version for d in metadata.distributions() if d.name.lower().startswith(_PACKAGES)},

@@ -16,16 +16,17 @@ from onnxruntime import quantization
 from tqdm import tqdm
 
 import networks
+from benchmarks.graphs import float_graph
+from benchmarks.subjects import bundle_sampling, open_subject
 from calibration.emulation import round_every_half
 from calibration.frames import UserFrames
 from calibration.graphs import as_image, open_session
 from calibration.layers import OUTPUT_AXIS, share_of_work
 from calibration.placement import boundaries, int8_layers
 from calibration.plan import read_plan
+from calibration.plan_upgrade import upgrade_plan
 from calibration.quantise import QUANTISER_OPTIONS, apply_plan
-from export.network_graph import network_graph
 from runtime.bundle import PLAN, Bundle
-from runtime.errors import BundleError
 from runtime.images import Frame, to_frame
 from runtime.pairs import Pair
 from runtime.parity import measure, psnr
@@ -59,9 +60,7 @@ def _everything_in_int8(model: ir.Model, frames: Iterable[Frame]) -> ir.Model:
 
 def measure_loss(bundle: Bundle, checkpoint: str, pairs: Sequence[Pair], calibration: Path | None) -> dict[str, Any]:
     """Each frame is scored at its own size, with the bundle's plan, and with every FP16 result rounded."""
-    opened, plan = networks.open_checkpoint(checkpoint), read_plan(bundle.path / PLAN)
-    if opened.sha256 != bundle.manifest.checkpoint_sha256:
-        raise BundleError(f"{bundle.path} was not built from {checkpoint}")
+    opened = open_subject(checkpoint, bundle)
     frames = UserFrames(calibration) if calibration else None
     by_size = defaultdict(list)
     for pair in pairs:
@@ -69,14 +68,15 @@ def measure_loss(bundle: Bundle, checkpoint: str, pairs: Sequence[Pair], calibra
 
     rows: dict[str, list[dict[str, float]]] = defaultdict(list)
     for size, group in tqdm(by_size.items(), desc="Scoring", unit="size"):
-        model = network_graph(opened.network, bundle.manifest.sort, size)
+        model = float_graph(opened, size, bundle_sampling(bundle))
+        plan = upgrade_plan(read_plan(bundle.path / PLAN), [model])
         graphs = {"fp16": apply_plan(model, plan.with_int8(()))}
         if plan.named("int8"):
             graphs["int8"] = apply_plan(model, plan)
         if frames:
             graphs["int8 everywhere"] = _everything_in_int8(model, (x.frame for x in frames.for_calibration(size)))
         cases = [
-            (frame, clean, networks.restore_frame(opened.network, frame)) for frame, clean in map(Pair.read, group)
+            (frame, clean, networks.restore_frame(opened.at(size), frame)) for frame, clean in map(Pair.read, group)
         ]
         rows["fp32"] += [{"psnr": psnr(reference, clean)} for _, clean, reference in cases]
         for name, graph in graphs.items():

@@ -67,6 +67,11 @@ def name_of(item: ir.Node | ir.Value) -> str:
     return item.name
 
 
+def block_of(node: ir.Node) -> str:
+    """The module that a node came from."""
+    return name_of(node).partition("/")[0]
+
+
 def name_outputs(node: ir.Node) -> None:
     for index, value in enumerate(node.outputs):
         if not value.is_graph_output():
@@ -80,6 +85,10 @@ def inputs_of(node: ir.Node) -> list[ir.Value]:
 def shape_of(value: ir.Value | None) -> tuple[int, ...]:
     assert value is not None and value.shape is not None, f"{value} has no shape"
     return value.shape.numpy()
+
+
+def has_static_shapes(node: ir.Node) -> bool:
+    return all(value.shape is not None and value.shape.is_static() for value in node.outputs if value.name)
 
 
 def constant_of(value: ir.Value | None) -> NDArray[Any] | None:

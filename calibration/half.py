@@ -13,10 +13,16 @@ from calibration.graphs import FLOAT, HALF, MOVES_DATA, Builder, constant_of, in
 ALWAYS_FP32 = "fairweather.fp32"
 FP16_MAX, FP16_SMALLEST_NORMAL = 65504.0, 2.0**-14
 
-#: They sum many values or take an exponential inside, but their results are of ordinary size.
-_WIDE_INSIDE = frozenset({"InstanceNormalization", "LayerNormalization", "LpNormalization", "Softmax"})
+#: They sum many values, take an exponential or hold a pixel's place inside, but their results are of ordinary size.
+_WIDE_INSIDE = frozenset(
+    {"GridSample", "GroupNormalization", "InstanceNormalization", "LayerNormalization", "LogSoftmax", "LpNormalization"}
+    | {"LRN", "MeanVarianceNormalization", "ReduceLogSumExp", "Softmax"}
+)
 #: Their results may not fit in FP16 until something divides by them.
-_WIDE_RESULT = frozenset({"Exp", "GlobalAveragePool", "Pow", "ReduceL2", "ReduceMean", "ReduceSum", "ReduceSumSquare"})
+_WIDE_RESULT = frozenset(
+    {"CumSum", "Exp", "GlobalAveragePool", "Pow"}
+    | {"ReduceL1", "ReduceL2", "ReduceMean", "ReduceProd", "ReduceSum", "ReduceSumSquare"}
+)
 _KEEPS_WIDE = MOVES_DATA | {"Add", "Clip", "Max", "Mul", "Reciprocal", "Sqrt"}
 
 

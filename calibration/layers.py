@@ -65,12 +65,16 @@ def _has_weights(node: ir.Node) -> bool:
     weights = constant_of(node.inputs[1])
     if weights is None or (node.op_type == "MatMul" and weights.ndim != 2):
         return False
+    if node.op_type != "MatMul" and weights.ndim != 4:
+        return False
     return node.op_type != "ConvTranspose" or node.attributes.get_int("group", 1) == 1
 
 
 def multiply_accumulates(node: ir.Node) -> int:
     if node.op_type == "MatMul":
         return math.prod(shape_of(node.outputs[0])) * shape_of(node.inputs[0])[-1]
+    if node.op_type == "Gemm":
+        return math.prod(shape_of(node.inputs[0])) * shape_of(node.outputs[0])[1]
     if node.op_type in ("Conv", "ConvTranspose"):
         pixels = node.outputs[0] if node.op_type == "Conv" else node.inputs[0]
         return math.prod(shape_of(pixels)) * math.prod(shape_of(node.inputs[1])[1:])
@@ -80,4 +84,4 @@ def multiply_accumulates(node: ir.Node) -> int:
 def share_of_work(model: ir.Model, names: Collection[str]) -> float:
     """Of all the graph's multiply-accumulates, attention's too, the share that is in these layers."""
     work = {node.name: multiply_accumulates(node) for node in model.graph}
-    return sum(work[name] for name in names) / max(sum(work.values()), 1)
+    return sum(work.get(name, 0) for name in names) / max(sum(work.values()), 1)

@@ -6,7 +6,7 @@ import difflib
 import json
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Final, Literal
 
 import onnx_ir as ir
 from pydantic import BeforeValidator, Field, ValidationError
@@ -17,6 +17,9 @@ from runtime.bundle import first_fault
 from runtime.errors import FairweatherError
 from runtime.manifest import Precision, Record
 
+PLAN_FORMAT: Final = 2
+#: Under this key a graph lists the layers that it has merged into others. A plan may name them, to no effect.
+ABSORBED = "fairweather.absorbed"
 LARGEST_PLAN = 64 << 20
 
 
@@ -31,6 +34,9 @@ def _as_typed(value: object) -> object:
 _Magnitude = Annotated[float, Field(gt=0, le=FP16_MAX, strict=True)]
 
 
+SECTIONS = ("layers", "equalisation", "input_means")
+
+
 class Layer(Record):
     precision: Annotated[Precision, BeforeValidator(_as_typed)]
     #: The largest input that INT8 holds, after equalisation. Other precisions keep it, ready for an edit.
@@ -38,7 +44,7 @@ class Layer(Record):
 
 
 class Plan(Record):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = PLAN_FORMAT
     #: A node that is not listed is in FP16, unless it must be in FP32 in every graph.
     layers: dict[str, Layer]
     #: For INT8 layers: what each input channel is divided by, and its mean, which corrects the layer's bias.
@@ -57,6 +63,15 @@ class Plan(Record):
         }
         return self.model_copy(update={"layers": {**self.layers, **layers}})
 
+    def without(self, names: Collection[str]) -> Plan:
+        sections = {title: getattr(self, title) for title in SECTIONS}
+        kept = {title: {k: v for k, v in entries.items() if k not in names} for title, entries in sections.items()}
+        return self.model_copy(update=kept)
+
+    def for_graph(self, model: ir.Model) -> Plan:
+        """Without the nodes that the network has only at other frame sizes."""
+        return self.without(set(self.layers) - {node.name for node in model.graph})
+
     def to_text(self) -> str:
         """JSON with one layer a line."""
         sections = [f' "format": {self.format}']
@@ -70,7 +85,11 @@ def read_plan(path: Path) -> Plan:
     if path.stat().st_size > LARGEST_PLAN:
         raise PlanError(f"{path} is larger than the limit of {LARGEST_PLAN >> 20} MiB")
     try:
-        return Plan.model_validate(json.loads(path.read_bytes(), object_pairs_hook=_without_repeats))
+        content = json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
+        version = content.setdefault("format", 1) if isinstance(content, dict) else None
+        if isinstance(version, int) and version > PLAN_FORMAT:
+            raise PlanError(f"{path} has format {version}, and this fairweather reads up to {PLAN_FORMAT}; upgrade it")
+        return Plan.model_validate(content)
     except ValidationError as error:
         raise PlanError(f"{path} is not a valid plan: {first_fault(error)}") from error
     except (ValueError, RecursionError) as error:
@@ -89,6 +108,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def check_plan(plan: Plan, models: Sequence[ir.Model]) -> None:
     """Names the first entry that does not fit these graphs of one network."""
     nodes = {node.name or "" for model in models for node in model.graph if is_float(node)}
+    plan = plan.without({name for model in models for name in model.metadata_props.get(ABSORBED, "").split()} - nodes)
     always_fp32 = {name for model in models for name in unsafe_in_half(model)}
     channels = {name: layer.channels for model in models for name, layer in weight_layers(model).items()}
     for name in (*plan.layers, *plan.equalisation, *plan.input_means):

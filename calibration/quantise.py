@@ -36,7 +36,7 @@ def apply_plan(model: ir.Model, plan: Plan) -> ir.Model:
 
 def quantise(model: ir.Model, plan: Plan) -> ir.Model:
     """The plan's INT8 layers alone: the rest stays in FP32."""
-    if not (names := plan.named("int8")):
+    if not (names := plan.for_graph(model).named("int8")):
         return model
     model = model.clone()
     layers = weight_layers(model)

@@ -14,26 +14,27 @@ import onnx_ir as ir
 
 from calibration.budget import Int8Budget
 from calibration.findings import FINDINGS
-from calibration.layers import share_of_work
 from calibration.placement import boundaries, placement_faults
 from calibration.plan import Plan, check_plan
+from calibration.plan_upgrade import upgrade_plan
 from calibration.quantise import apply_plan
 from export import gate, planning
 from export.classic_rules import classic_faults
+from export.divergence import first_divergence
 from export.engines import add_engines
 from export.frame_io import take_frames
-from export.graph_files import WEIGHTS, load_graph, save_graphs
-from export.job import Job, prepare, source_sha256
-from export.network_graph import network_graph
-from export.reference import Reference
+from export.graph_files import graph_file, load_graph, save_graphs
+from export.job import Job, prepare
+from export.network_graph import deployed_graph, network_graph, sampling_of
+from export.preflight import preflight
+from export.records import write_records
+from export.reference import try_size
 from export.request import Request
-from export.sampled_attention import is_sampled
+from export.sampling import LEAN, THOROUGH, Sampling
 from export.staging import exclusive, existing_bundle, staged
-from runtime.bundle import PLAN, Bundle, write_manifest
-from runtime.errors import BackendError, NonFiniteError, ParityError
-from runtime.files import sha256_of
-from runtime.goldens import save_goldens
-from runtime.manifest import FORMAT_VERSION, Golden, Graph, Lowering, Manifest
+from runtime.bundle import Bundle
+from runtime.errors import BackendError, ParityError
+from runtime.manifest import Golden
 from runtime.sizes import Size
 
 logger = logging.getLogger("fairweather.export")
@@ -69,17 +70,19 @@ def build(request: Request) -> Built:
 class _Passed:
     """FP32 graphs, and the plan under which they passed the gate. Those graphs are the ones now in the folder."""
 
-    lowering: Lowering
     models: Models
     plan: Plan | None
     goldens: dict[Size, list[Golden]]
+
+    @property
+    def sampling(self) -> Sampling | None:
+        return next(filter(None, map(sampling_of, self.models.values())), None)
 
 
 class _Builder:
     def __init__(self, job: Job, folder: Path) -> None:
         self.job, self.folder, self.formats = job, folder, job.request.formats
-        code = source_sha256("networks", "export/reference.py", "runtime/parity.py")
-        self.reference = Reference(job.checkpoint.network, job.checkpoint.sha256 + code)
+        self.reference = job.reference()
         self.seconds: dict[str, float] = {}
         self.cases: dict[Size, list[gate.Case]] = {}
 
@@ -93,55 +96,91 @@ class _Builder:
 
     def write_bundle(self) -> None:
         job = self.job
+        for size in job.sizes if job.source.is_users_own else ():
+            try_size(job.network, size)
+        # Export comes first, so that all that TensorRT would refuse is named before the long work.
+        models = self._export_all(None if job.request.sort == "exact" else LEAN)
+        with self._timed("export"):
+            for model in models.values():
+                preflight(model, for_tensorrt=job.request.target != "cpu")
         with self._timed("reference"):
             for size in job.sizes:
                 scenes = gate.gate_scenes(job.ordinary_scenes(size), job.request.gate_frames)
                 self.cases[size] = gate.prepare_cases(scenes, self.reference, self.formats)
         # INT8 starts from a graph that passed in FP16, so that its budget never hides a lowering's fault.
-        passed = self._pass_in_float()
+        passed = self._pass_in_float(models)
         if job.precision == "int8":
             passed = self._pass_in_int8(passed)
-        self._write_manifest(passed)
+        write_records(self.folder, job, passed.models, passed.plan, self.cases, passed.goldens)
         if job.toolchain:
             with self._timed("engine"):
                 add_engines(self.folder, job.toolchain)
 
-    def _pass_in_float(self) -> _Passed:
-        asked = self.job.request.sort
-        lowering: Lowering = "exact" if asked == "exact" else "sampled"
-        if any(map(gate.is_blind, self.cases.values())):
-            lowering = "sampled" if asked == "sampled" else "exact"
-            logger.warning(
-                f"PyTorch is under {gate.BLIND_BELOW_DB:.0f} dB from itself on an ordinary frame, "
-                f"so the gate cannot see much. Taking the {lowering} lowering"
-            )
-        while True:
-            models = {size: self._export(size, lowering) for size in self.job.sizes}
-            if lowering == "sampled" and not any(map(is_sampled, models.values())):
-                logger.info("No sort is long enough to gain from sampling, so the lowering is exact")
-                lowering = "exact"
-            plan = self._float_plan(models)
-            try:
-                return _Passed(lowering, models, plan, self._gate(models, plan, self.cases))
-            except ParityError as error:
-                if lowering == "exact" or asked != "auto":
-                    way_out = "--sort exact" if lowering == "sampled" else "--precision fp32" if plan else ""
-                    raise ParityError(
-                        f"the {lowering} graph fails the parity gate: {error}. {_NO_BUNDLE}"
-                        + (way_out and f"; {way_out} may pass")
-                    ) from error
-                logger.warning(f"The sampled lowering fails the gate: {error}. Taking the exact lowering")
-                lowering = "exact"
-
-    def _export(self, size: Size, lowering: Lowering) -> ir.Model:
+    def _export(self, size: Size, sampling: Sampling | None) -> ir.Model:
         logger.info(f"Exporting {size}")
         with self._timed("export"):
-            return network_graph(self.job.checkpoint.network, lowering, size)
+            return network_graph(self.job.network, sampling, size)
+
+    def _export_all(self, sampling: Sampling | None) -> Models:
+        return {size: self._export(size, sampling) for size in self.job.sizes}
+
+    def _pass_in_float(self, models: Models) -> _Passed:
+        """The lean samples, the thorough ones, the exact lowering, and then more FP32: the first that passes."""
+        insists = self.job.request.sort == "sampled"
+        if any(map(gate.is_blind, self.cases.values())):
+            logger.warning(
+                f"The reference is under {gate.BLIND_BELOW_DB:.0f} dB from itself on an ordinary frame, "
+                f"so the gate cannot see much. Taking the {'sampled' if insists else 'exact'} lowering"
+            )
+            models = models if insists or not any(map(sampling_of, models.values())) else self._export_all(None)
+        while True:
+            attempt = _Passed(models, self._float_plan(models), {})
+            try:
+                return replace(attempt, goldens=self._gate(models, attempt.plan, self.cases))
+            except gate.Refusal as refusal:
+                if attempt.sampling is None or (insists and attempt.sampling is THOROUGH):
+                    return self._pass_with_more_fp32(attempt, refusal)
+                sampling = THOROUGH if attempt.sampling is LEAN else None
+                taken = "thorough samples" if sampling else "the exact lowering"
+                logger.warning(f"With {attempt.sampling.name} samples the gate fails: {refusal}. Taking {taken}")
+                models = self._export_all(sampling)
+
+    def _pass_with_more_fp32(self, failed: _Passed, refusal: gate.Refusal) -> _Passed:
+        suspect, finding = self._diagnose(failed.models, failed.plan, refusal)
+        if failed.plan and not self.job.plan:
+            model = failed.models[refusal.case.size]
+            for part, plan in planning.with_more_fp32(failed.plan, model, suspect):
+                logger.warning(f"FP16 fails the gate: {refusal}. Keeping {part} in FP32")
+                try:
+                    return replace(failed, plan=plan, goldens=self._gate(failed.models, plan, self.cases))
+                except gate.Refusal as again:
+                    refusal = again
+        way_out = "--sort exact" if failed.sampling else "--precision fp32" if failed.plan else ""
+        raise ParityError(
+            f"the {'sampled' if failed.sampling else 'exact'} graph fails the parity gate: {refusal}{finding}. "
+            + _NO_BUNDLE
+            + (way_out and f"; {way_out} may pass")
+        ) from refusal
+
+    def _diagnose(self, models: Models, plan: Plan | None, refusal: gate.Refusal) -> tuple[str | None, str]:
+        """The first block that diverges, and a clause about it."""
+        logger.info("Looking for the first block that diverges")
+        model = models[refusal.case.size]
+        found = first_divergence(self.job.network, apply_plan(model, plan) if plan else model, refusal.case.scene.frame)
+        causes = planning.unmended_overflow(self.job, models, self.cases) if self.job.plan else ""
+        if found is None:
+            return None, f"{causes}. No one block diverges; the error builds up over many"
+        error = f"by {found[1]:.1%} of its result" if found[1] < 1e3 else "without bound"
+        return found[0], f"{causes}. The first block that diverges is {found[0]}, {error}"
+
+    def _users_plan(self, models: Models) -> Plan:
+        assert self.job.plan is not None
+        check_plan(plan := upgrade_plan(self.job.plan, list(models.values())), list(models.values()))
+        return plan
 
     def _float_plan(self, models: Models) -> Plan | None:
         if self.job.plan:
-            check_plan(self.job.plan, list(models.values()))
-            return self.job.plan.with_int8(())
+            return self._users_plan(models).with_int8(())
         if self.job.precision == "fp32":
             return None
         with self._timed("precision"):
@@ -151,13 +190,17 @@ class _Builder:
         job, models = self.job, half.models
         assert half.plan is not None
         if job.plan:
+            plan = self._users_plan(models)
             try:
-                return replace(half, plan=job.plan, goldens=self._gate_int8(models, job.plan))
+                return replace(half, plan=plan, goldens=self._gate_int8(models, plan))
             except ParityError as error:
-                raise ParityError(f"{job.request.plan} fails the parity gate: {error}. {_NO_BUNDLE}") from error
+                finding = self._diagnose(models, plan, error)[1] if isinstance(error, gate.Refusal) else ""
+                raise ParityError(
+                    f"{job.request.plan} fails the parity gate: {error}{finding}. {_NO_BUNDLE}"
+                ) from error
 
         with self._timed("precision"):
-            export = partial(self._export, lowering=half.lowering)
+            export = partial(self._export, sampling=half.sampling)
             search = planning.search_int8(job, models, export, self.reference, half.plan)
         verdict = ""
         for plan in search.plans():
@@ -167,7 +210,7 @@ class _Builder:
                 logger.warning(f"That plan fails the gate: {error}. Trying less INT8")
                 verdict = f", and the last plan failed the gate: {error}"
                 continue
-            findings = search.findings(plan, boundaries(ir.load(self.folder / _graph_file(job.sizes[0]))))
+            findings = search.findings(plan, boundaries(ir.load(self.folder / graph_file(job.sizes[0]))))
             (self.folder / FINDINGS).write_text(findings.model_dump_json(indent=1))
             return replace(half, plan=plan, goldens=goldens)
         raise ParityError(
@@ -191,55 +234,16 @@ class _Builder:
         """Writes the graphs, and judges them as they are read back."""
         with self._timed("export"):
             graphs = {
-                _graph_file(size): take_frames(apply_plan(model, plan) if plan else model, self.formats)
-                for size, model in models.items()
+                graph_file(size): take_frames(deployed_graph(x, plan), self.formats) for size, x in models.items()
             }
-            if faults := [
-                fault for graph in graphs.values() for fault in classic_faults(graph) + placement_faults(graph)
-            ]:
+            if faults := [fault for graph in graphs.values() for fault in self._faults(graph)]:
                 raise BackendError(f"TensorRT would refuse this graph, or run it badly: {'; '.join(faults[:5])}")
             save_graphs(graphs, self.folder)
-        try:
-            with self._timed("gate"):
-                return {
-                    size: gate.judge_graph(load_graph(self.folder / _graph_file(size)), cases[size], self.formats)
-                    for size in models
-                }
-        except (NonFiniteError, ParityError) as error:
-            causes = planning.unmended_overflow(self.job, models, cases) if self.job.plan else ""
-            raise ParityError(f"{error}{causes}") from error
+        with self._timed("gate"):
+            return {
+                size: gate.judge_graph(load_graph(self.folder / graph_file(size)), cases[size], self.formats)
+                for size in models
+            }
 
-    def _write_manifest(self, passed: _Passed) -> None:
-        job, graphs = self.job, []
-        for size, cases in self.cases.items():
-            goldens_file = f"{size}.goldens.npz"
-            save_goldens(self.folder / goldens_file, [(case.camera_frame, case.reference) for case in cases])
-            goldens, onnx = passed.goldens[size], _graph_file(size)
-            graphs.append(
-                Graph(width=size.width, height=size.height, onnx=onnx, goldens_file=goldens_file, goldens=goldens)
-            )
-        share = None
-        if passed.plan:
-            (self.folder / PLAN).write_text(passed.plan.to_text())
-            share = round(share_of_work(passed.models[job.sizes[0]], passed.plan.named("int8")), 4) or None
-        manifest = Manifest(
-            format=FORMAT_VERSION,
-            network=job.checkpoint.network.name,
-            checkpoint_sha256=job.checkpoint.sha256,
-            checkpoint_key=job.checkpoint.wrapper,
-            request_sha256=job.sha256(),
-            target=job.request.target,
-            precision=job.precision,
-            sort=passed.lowering,
-            max_loss=job.max_loss,
-            int8_share=share,
-            formats=self.formats,
-            weights=WEIGHTS,
-            graphs=graphs,
-            files={path.name: sha256_of(path) for path in sorted(self.folder.iterdir())},
-        )
-        write_manifest(self.folder, manifest)
-
-
-def _graph_file(size: Size) -> str:
-    return f"{size}.onnx"
+    def _faults(self, graph: ir.Model) -> list[str]:
+        return [] if self.job.request.target == "cpu" else classic_faults(graph) + placement_faults(graph)

@@ -7,28 +7,35 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from calibration.graphs import FLOAT, HALF, MOVES_DATA, constant_of, inputs_of, shape_of
-from export.short_sorts import LONGEST_SORT, long_sorts
-from export.tracing import OPSET
+from calibration.graphs import FLOAT, HALF, MOVES_DATA, constant_of, has_static_shapes, inputs_of, shape_of
+from export.columnsort import LONGEST_SORT
+from export.graph_files import OPSET
+from export.short_sorts import long_sorts
+
+NOT_STATIC = "its shape is not static"
 
 _FLOATS = frozenset({FLOAT, HALF})
 _NUMBERS = _FLOATS | {ir.DataType.INT32, ir.DataType.INT64}
 _BOOL, _INT8, _UINT8 = ir.DataType.BOOL, ir.DataType.INT8, ir.DataType.UINT8
 
+_ON_FLOATS = """
+    Acos Acosh Asin Asinh Atan Atanh AveragePool BatchNormalization Ceil Celu Clip Conv ConvTranspose Cos Cosh CumSum
+    DeformConv Einsum Elu Erf Exp Floor Gelu Gemm GlobalAveragePool GlobalLpPool GlobalMaxPool GridSample GRU
+    GroupNormalization Hardmax HardSigmoid HardSwish InstanceNormalization IsInf LayerNormalization LeakyRelu Log
+    LogSoftmax LpNormalization LpPool LRN LSTM MatMul MaxPool MeanVarianceNormalization Mish Pow PRelu QuantizeLinear
+    Reciprocal Resize RNN RoiAlign Round Selu Sigmoid Sin Sinh Softmax Softplus Softsign Sqrt Tan Tanh ThresholdedRelu
+"""
+_ON_NUMBERS = """
+    Abs Add ArgMax ArgMin ConstantOfShape DepthToSpace Div Equal Greater GreaterOrEqual IsNaN Less LessOrEqual Max Mean
+    Min Mod Mul Neg OneHot Pad Range ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin
+    ReduceProd ReduceSum ReduceSumSquare Relu ScatterElements ScatterND Shrink Sign SpaceToDepth Sub Sum TopK
+"""
 #: The types that each operator takes as its first input, after the operator table of NVIDIA's ONNX parser.
 _TAKES = {
-    **dict.fromkeys(MOVES_DATA, _NUMBERS | {_BOOL}),
-    **dict.fromkeys(("DepthToSpace", "Pad", "ScatterElements", "SpaceToDepth", "TopK"), _NUMBERS),
-    **dict.fromkeys(("Abs", "Add", "Div", "Max", "Min", "Mul", "Neg", "Relu", "Sign", "Sub"), _NUMBERS),
-    **dict.fromkeys(("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"), _NUMBERS),
-    **dict.fromkeys(("ReduceL2", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum", "ReduceSumSquare"), _NUMBERS),
-    **dict.fromkeys(
-        ("AveragePool", "Conv", "ConvTranspose", "Gemm", "GlobalAveragePool", "MatMul", "MaxPool"), _FLOATS
-    ),
-    **dict.fromkeys(("InstanceNormalization", "LayerNormalization", "QuantizeLinear", "Resize", "Softmax"), _FLOATS),
-    **dict.fromkeys(("Clip", "Erf", "Exp", "Floor", "Log", "Pow", "Reciprocal", "Round", "Sqrt"), _FLOATS),
-    **dict.fromkeys(("Gelu", "LeakyRelu", "Mish", "PRelu", "Sigmoid", "Softplus", "Tanh"), _FLOATS),
-    **dict.fromkeys(("And", "Not", "Or", "Where"), frozenset({_BOOL})),
+    **dict.fromkeys(MOVES_DATA | {"EyeLike", "GatherND", "ReverseSequence", "Trilu"}, _NUMBERS | {_BOOL}),
+    **dict.fromkeys(_ON_NUMBERS.split(), _NUMBERS),
+    **dict.fromkeys(_ON_FLOATS.split(), _FLOATS),
+    **dict.fromkeys(("And", "Not", "Or", "Where", "Xor"), frozenset({_BOOL})),
     "Cast": _NUMBERS | {_BOOL, _UINT8},
     "DequantizeLinear": frozenset({_INT8}),
 }
@@ -39,18 +46,18 @@ def classic_faults(model: ir.Model) -> list[str]:
     faults = [f"{node.name}: TopK takes a K of at most {LONGEST_SORT}" for node in long_sorts(model)]
     if model.opset_imports[""] > OPSET:
         faults.append(f"opset {model.opset_imports['']} is newer than {OPSET}")
-    return faults + [f"{node.name}: {fault}" for node in model.graph for fault in _faults(node)]
+    return faults + [f"{node.name}: {fault}" for node in model.graph for fault in faults_of(node)]
 
 
-def _faults(node: ir.Node) -> Iterator[str]:
+def faults_of(node: ir.Node) -> Iterator[str]:
     if node.domain or node.op_type not in _TAKES:
         yield f"{node.op_type} is not among the operators known to build"
         return
     first, output = inputs_of(node)[0], node.outputs[0]
-    if first.dtype not in _TAKES[node.op_type]:
+    if first.dtype is not None and first.dtype not in _TAKES[node.op_type]:
         yield f"{node.op_type} does not take {first.dtype}"
-    if any(value.shape is None or not value.shape.is_static() for value in node.outputs):
-        yield "its shape is not static"
+    if not has_static_shapes(node) or first.shape is None:
+        yield NOT_STATIC
         return
     if math.prod(shape_of(output)) >= 2**31:
         yield "a tensor holds fewer than 2^31 elements; use a smaller frame"
@@ -66,7 +73,15 @@ def _faults(node: ir.Node) -> Iterator[str]:
             yield "TopK's axis must be among the last four"
         if not node.attributes.get_int("sorted", 1):
             yield "TopK must be sorted"
-    if node.op_type == "ScatterElements" and node.attributes.get_string("reduction", "none") != "none":
+    if node.op_type == "Resize" and node.attributes.get_int("antialias"):
+        yield "Resize cannot antialias"
+    if node.op_type == "MaxPool" and any(value.uses() for value in node.outputs[1:]):
+        yield "MaxPool gives no indices"
+    if node.op_type.endswith("Pool") and set(node.attributes.get_ints("dilations", ())) - {1}:
+        yield "pooling cannot be dilated"
+    if node.op_type == "GridSample" and len(shape_of(first)) != 4:
+        yield "GridSample takes only four axes"
+    if node.op_type in ("ScatterElements", "ScatterND") and node.attributes.get_string("reduction", "none") != "none":
         yield "a scatter with a reduction needs a plugin"
     if node.op_type.startswith("Reduce") and any(constant_of(axes) is None for axes in inputs_of(node)[1:]):
         yield "a reduction's axes must be constant"

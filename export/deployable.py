@@ -3,42 +3,37 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Iterable
 from typing import TypeVar
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
+from export.channel_attention import LateCosineScores, MergedChannelAttention, TokenOrderBlock, TokenOrderStage
+from export.dual_scale import UnshuffledFeedForward
 from export.exact_attention import ExactAttention
+from export.map_layers import PlanarLinear, PlanarNorm, PlanarTokenBlock, TaskQueryAttention
 from export.sampled_attention import Curves, SampledAttention
+from export.sampling import Sampling
 from export.tone_curve import Lookup
+from export.work_size import GuidedUpsampling
+from networks.dark_channel import DarkChannelPrior
+from networks.histoformer import DualScaleFeedForward
 from networks.histogram_attention import HistogramAttention
-from networks.layers import CosineScores, GatedFeedForward
-from networks.task_blocks import TASK_QUERIES, TokenAttention, to_map
-from runtime.manifest import Lowering
+from networks.layers import Block, ChannelAttention, ChannelNorm, CosineScores, GatedFeedForward
+from networks.task_blocks import TokenAttention, TokenBlock
 
 _Module = TypeVar("_Module", bound=nn.Module)
 
-
-class LateCosineScores(CosineScores):
-    """Divides the small matrix of products by the norms, in place of the two long maps."""
-
-    def forward(self, q: Tensor, k: Tensor, temperature: Tensor) -> Tensor:
-        q_norm, k_norm = (x.norm(dim=-1, keepdim=True).clamp(min=1e-12) for x in (q, k))
-        return q @ k.transpose(-2, -1) / q_norm / k_norm.transpose(-2, -1) * temperature
-
-
-class TaskQueryAttention(TokenAttention):
-    """Attends once for each learned query, and then repeats the results, in place of the queries."""
-
-    def forward(self, x: Tensor, queries: Tensor | None) -> Tensor:
-        ranks = torch.arange(TASK_QUERIES, dtype=torch.float32, device="cpu").view(1, 1, -1)
-        query_of_token = F.interpolate(ranks, size=x.shape[2] * x.shape[3]).flatten().int().to(x.device)
-        return to_map(self.attend(self.q(self.task_query), x).index_select(1, query_of_token), like=x)
-
-
 #: Their arithmetic stays in FP32 in every graph: long sums, and places in a table.
-FP32_MODULES = (LateCosineScores, Curves, Lookup)
+FP32_MODULES = (LateCosineScores, PlanarNorm, Curves, Lookup, GuidedUpsampling, DarkChannelPrior)
+#: Forms that differ from the reference's in their `forward` alone.
+_SUBCLASSES: dict[type, type] = {
+    CosineScores: LateCosineScores,
+    ChannelNorm: PlanarNorm,
+    ChannelAttention: MergedChannelAttention,
+    TokenBlock: PlanarTokenBlock,
+}
 
 
 def _widen(feed_forward: GatedFeedForward) -> None:
@@ -58,18 +53,43 @@ def _widen(feed_forward: GatedFeedForward) -> None:
     feed_forward.project_out.weight = padded(feed_forward.project_out.weight, 1, parts=1)
 
 
-def deployable(network: _Module, lowering: Lowering) -> _Module:
-    """A copy that shares the network's weights."""
-    network = copy.deepcopy(network, {id(tensor): tensor for tensor in (*network.parameters(), *network.buffers())})
-    attention = SampledAttention if lowering == "sampled" else ExactAttention
+def _is_channel_attention_stage(module: nn.Module) -> bool:
+    def is_block(x: nn.Module) -> bool:
+        return type(x) is Block and type(x.attention) is ChannelAttention and type(x.feed_forward) is nn.Sequential
+
+    return type(module) is nn.Sequential and len(module) > 0 and all(map(is_block, module))
+
+
+def absorbed_layers(network: nn.Module) -> list[str]:
+    """The convolutions of a deployable network that, at some frame size, are merged into a product and have no node."""
+    merged = {MergedChannelAttention: ("project_out",), SampledAttention: ("qk", "qk_dwconv")}
+    return [f"{name}.{layer}" for name, module in network.named_modules() for layer in merged.get(type(module), ())]
+
+
+def copy_of(network: _Module, shared: Iterable[Tensor] = ()) -> _Module:
+    # weight_norm leaves its result as a plain attribute, which PyTorch refuses to copy.
+    computed = {id(x): x.detach() for module in network.modules() for x in vars(module).values() if torch.is_tensor(x)}
+    return copy.deepcopy(network, computed | {id(tensor): tensor for tensor in shared})
+
+
+def deployable(network: _Module, sampling: Sampling | None) -> _Module:
+    """A copy for a batch of one, which shares the network's weights. With no `sampling`, every rewrite is exact."""
+    network = copy_of(network, shared=(*network.parameters(), *network.buffers()))
     for name, module in list(network.named_modules()):
-        if isinstance(module, HistogramAttention):
-            network.set_submodule(name, attention(module))
+        if type(module) is HistogramAttention:
+            network.set_submodule(name, SampledAttention(module, sampling) if sampling else ExactAttention(module))
+        elif type(module) is DualScaleFeedForward:
+            network.set_submodule(name, UnshuffledFeedForward(module))
+        elif _is_channel_attention_stage(module):
+            module.__class__ = TokenOrderStage
+            for block in module.children():
+                block.__class__ = TokenOrderBlock
     for module in network.modules():
-        if type(module) is CosineScores:
-            module.__class__ = LateCosineScores
+        if type(module) is TokenBlock:
+            module.expand.__class__ = module.contract.__class__ = PlanarLinear
         elif type(module) is TokenAttention and module.task_query is not None:
             module.__class__ = TaskQueryAttention
         elif type(module) is GatedFeedForward:
             _widen(module)
+        module.__class__ = _SUBCLASSES.get(type(module), type(module))
     return network.eval()

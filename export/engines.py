@@ -14,11 +14,13 @@ from export.staging import exclusive
 from export.targets import BOARDS, Toolchain, choose_toolchain
 from runtime.bundle import Bundle, write_manifest
 from runtime.devices import TENSORRTS
-from runtime.errors import BackendError
+from runtime.errors import BackendError, require
 from runtime.files import replacing, sha256_of
 from runtime.manifest import Engine, Flavour
 
 logger = logging.getLogger("fairweather.export")
+#: The builder starts here, since a user's own folder may have an export.py, as YOLOv5 does.
+_ROOT = Path(__file__).parents[1]
 
 
 def finish_bundle(path: Path, target: str | None = None, flavour: Flavour | None = None) -> None:
@@ -28,6 +30,7 @@ def finish_bundle(path: Path, target: str | None = None, flavour: Flavour | None
     if toolchain is None:
         advice = "run this command on the board" if target in BOARDS else "name a GPU with --target"
         raise BackendError(f"no engine for {target} can be built on this machine; {advice}")
+    require("engine")
     with exclusive(path):
         add_engines(path, toolchain)
 
@@ -46,7 +49,7 @@ def add_engines(path: Path, toolchain: Toolchain) -> None:
             continue
         bundle.file(manifest.weights)
         with replacing(path / engine.file) as partial:
-            _run_builder(bundle.file(graph.onnx), partial, toolchain)
+            run_builder(bundle.file(graph.onnx), partial, toolchain)
         if engine not in graph.engines:
             graph.engines.append(engine)
         manifest.files[engine.file] = sha256_of(path / engine.file)
@@ -55,18 +58,18 @@ def add_engines(path: Path, toolchain: Toolchain) -> None:
         logger.info(f"Built {engine.file}")
 
 
-def _run_builder(graph: Path, plan: Path, toolchain: Toolchain) -> None:
+def run_builder(graph: Path, plan: Path, toolchain: Toolchain) -> None:
     environment = {**os.environ, "POLYGRAPHY_USE_TENSORRT_RTX": str(int(toolchain.flavour == "rtx"))}
     if toolchain.device is not None:
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         environment["CUDA_VISIBLE_DEVICES"] = visible.split(",")[toolchain.device] if visible else str(toolchain.device)
     place = "anywhere" if toolchain.device is None else "gpu"
-    arguments = [str(graph), str(plan), toolchain.flavour, toolchain.compute_capability, place]
+    arguments = [str(graph.resolve()), str(plan.resolve()), toolchain.flavour, toolchain.compute_capability, place]
     title = f"{TENSORRTS[toolchain.flavour].title} {toolchain.version}"
     command = [sys.executable, "-m", "export.engine_worker", *arguments]
     with (
         subprocess.Popen(
-            command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+            command, env=environment, cwd=_ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
         ) as worker,
         tqdm(desc=f"Building {graph.stem} with {title}", bar_format="{desc}: {elapsed}") as progress,
     ):

@@ -9,18 +9,15 @@ from torch import Tensor, nn
 from networks.histogram_attention import HistogramAttention, HistogramPaths
 
 
-class _Filters(nn.Module):
-    """Some of the filters of a 1x1 or depthwise convolution, sharing its weights."""
+class Filters(nn.Module):
+    """A convolution that keeps the size, with these weights and as many groups as they imply."""
 
     def __init__(self, weight: Tensor) -> None:
         super().__init__()
         self.weight = nn.Parameter(weight.detach(), requires_grad=False)
 
-    def forward(self, x: Tensor, patches: bool = False) -> Tensor:
-        """With `patches`, x is neighbourhoods side by side, and each gives one pixel."""
-        side = self.weight.shape[-1]
-        stride, padding = (side, 0) if patches else (1, side // 2)
-        return F.conv2d(x, self.weight, stride=stride, padding=padding, groups=x.shape[1] // self.weight.shape[1])
+    def forward(self, x: Tensor) -> Tensor:
+        return F.conv2d(x, self.weight, padding=self.weight.shape[-1] // 2, groups=x.shape[1] // self.weight.shape[1])
 
 
 class ExactAttention(HistogramPaths):
@@ -28,8 +25,8 @@ class ExactAttention(HistogramPaths):
         super().__init__(source.temperature)
         # v apart from q and k in every form, so that a precision plan names the same layers at every frame size.
         parts = [4 * source.qkv.in_channels, source.qkv.in_channels]
-        self.qk, self.v = map(_Filters, source.qkv.weight.split(parts))
-        self.qk_dwconv, self.v_dwconv = map(_Filters, source.qkv_dwconv.weight.split(parts))
+        self.qk, self.v = map(Filters, source.qkv.weight.split(parts))
+        self.qk_dwconv, self.v_dwconv = map(Filters, source.qkv_dwconv.weight.split(parts))
         self.project_out = source.project_out
 
     def forward(self, x: Tensor) -> Tensor:
@@ -43,12 +40,16 @@ class ExactAttention(HistogramPaths):
 
         out = self.project_out(self.mix(torch.cat([first, second], dim=1)).reshape(x.shape))
 
-        first, second = out.flatten(2).split(halves, dim=1)
-        return torch.cat([first.scatter(2, source, first), second], dim=1).reshape(x.shape)
+        first, second = out.split(halves, dim=1)
+        flat = first.flatten(2)
+        return torch.cat([flat.scatter(2, source, flat).view_as(first), second], dim=1)
+
+    def qk_everywhere(self, x: Tensor) -> list[Tensor]:
+        return [part.flatten(2) for part in self.qk_dwconv(self.qk(x)).chunk(4, dim=1)]
 
     def mix(self, x: Tensor) -> Tensor:
         """From the map with its rows and columns sorted to the product of the two paths, in pixel order."""
         v, order = self.v_dwconv(self.v(x)).flatten(2).sort(dim=2)
-        q1, k1, q2, k2 = (part.gather(2, order) for part in self.qk_dwconv(self.qk(x)).flatten(2).chunk(4, dim=1))
+        q1, k1, q2, k2 = (part.gather(2, order) for part in self.qk_everywhere(x))
         product = self.path(q1, k1, v, bin_wise=True) * self.path(q2, k2, v, bin_wise=False)
         return product.scatter(2, order, product)

@@ -14,10 +14,11 @@ from calibration.emulation import round_every_half
 from calibration.graphs import open_session
 from export.reference import Reference
 from runtime import parity
-from runtime.errors import NonFiniteError, ParityError
+from runtime.errors import ParityError
 from runtime.formats import Formats
 from runtime.images import Frame
 from runtime.manifest import Golden
+from runtime.sizes import Size
 from weather import Scene, hard_scenes
 
 #: Below this floor, a wrong graph and a right one look alike.
@@ -34,6 +35,16 @@ class Case:
     floor: parity.Measures
     budget: parity.Measures
 
+    @property
+    def size(self) -> Size:
+        return Size(*self.scene.frame.shape[1::-1])
+
+
+class Refusal(ParityError):
+    def __init__(self, message: str, case: Case) -> None:
+        super().__init__(message)
+        self.case = case
+
 
 def gate_scenes(ordinary: Sequence[Scene], count: int) -> list[Scene]:
     """Three ordinary scenes and the hard ones, ordered so that a short gate keeps the most telling."""
@@ -42,13 +53,19 @@ def gate_scenes(ordinary: Sequence[Scene], count: int) -> list[Scene]:
     return [first, night, pedestrian, second, sky, white, flat, third, *rest][:count]
 
 
+def beside_result(scene: Scene, restored: Frame) -> Scene:
+    """For a model that enlarges: the objects where they are in its result, and no clean frame of another size."""
+    scale = len(restored) // len(scene.frame)
+    return replace(scene, objects=parity.enlarge_boxes(scene.objects, scale), clean=scene.clean if scale == 1 else None)
+
+
 def prepare_cases(scenes: Sequence[Scene], reference: Reference, formats: Formats) -> list[Case]:
     cases = []
-    for scene in tqdm(scenes, desc="PyTorch reference and its noise floor", unit="frame"):
+    for scene in tqdm(scenes, desc="The reference and its noise floor", unit="frame"):
         camera_frame = formats.rgb_to_input(scene.frame)
         seen = replace(scene, frame=formats.input_to_rgb(camera_frame))
         restored, floor = reference.answer(seen.frame, seen.objects)
-        cases.append(Case(seen, camera_frame, restored, floor, parity.budget_for(floor)))
+        cases.append(Case(beside_result(seen, restored), camera_frame, restored, floor, parity.budget_for(floor)))
     return cases
 
 
@@ -76,7 +93,7 @@ def judge(restore: Callable[[Case], Frame], cases: Sequence[Case]) -> list[Golde
             scene, restored = case.scene, restore(case)
             result = parity.measure(restored, case.reference, scene.objects)
             if breaches := parity.breaches(scene.name, result, case.budget):
-                raise ParityError("; ".join(breaches))
+                raise Refusal("; ".join(breaches), case)
             change = None
             if scene.clean is not None:
                 change = round(parity.psnr(restored, scene.clean) - parity.psnr(case.reference, scene.clean), 3)
@@ -100,7 +117,7 @@ def judge_graph(model: ir.Model, cases: Sequence[Case], formats: Formats) -> lis
     def restore(case: Case) -> Frame:
         restored, finite = session.run(["restored", "finite"], {"frame": case.camera_frame})
         if not finite[0]:
-            raise NonFiniteError(f"frame '{case.scene.name}': the output is not finite")
+            raise Refusal(f"frame '{case.scene.name}': the output is not finite", case)
         return formats.output_to_rgb(restored)
 
     return judge(restore, cases)

@@ -9,12 +9,20 @@ from pathlib import Path
 
 import onnx_ir as ir
 
+from runtime.sizes import Size
+
 WEIGHTS = "weights.bin"
-#: The one that goes with opset 20; TensorRT 10.3 cannot read the newest.
-_IR_VERSION = 9
+#: The newest that TensorRT 10.3 reads.
+OPSET = 20
+#: The one that goes with it; TensorRT 10.3 cannot read the newest.
+IR_VERSION = 9
 #: Shape constants must stay in the graph, and none is this long.
 _SMALLEST_EXTERNAL = 1024
 _ALIGNMENT = 64
+
+
+def graph_file(size: Size) -> str:
+    return f"{size}.onnx"
 
 
 def save_graphs(models: Mapping[str, ir.Model], folder: Path) -> None:
@@ -42,9 +50,9 @@ def save_graphs(models: Mapping[str, ir.Model], folder: Path) -> None:
                 )
             for node in model.graph:
                 node.metadata_props.clear()
-            model.ir_version, model.producer_name, model.producer_version = _IR_VERSION, "fairweather", None
+            model.ir_version, model.producer_name, model.producer_version = IR_VERSION, "fairweather", None
             ir.save(model, folder / file_name)
 
 
 def load_graph(path: Path) -> ir.Model:
-    return ir.external_data.load_to_model(ir.load(path))
+    return ir.external_data.load_to_model(ir.load(path, format="protobuf"))

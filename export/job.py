@@ -4,19 +4,24 @@ from __future__ import annotations
 
 import hashlib
 import logging
+import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from importlib import metadata
 from pathlib import Path
 
-import networks
+from torch import nn
+
 import weather
 from calibration.budget import DEFAULT_MAX_LOSS
 from calibration.frames import GATE_FRAMES, UserFrames
 from calibration.plan import Plan, PlanError, read_plan
+from export.own_models import Source, open_source
+from export.reference import Reference
 from export.request import DEFAULT_SIZE, MOST_GATE_FRAMES, Request
 from export.staging import existing_bundle
 from export.targets import Toolchain, choose_toolchain
+from export.work_size import AtWorkSize
 from runtime.devices import TENSORRTS
 from runtime.errors import FairweatherError
 from runtime.manifest import Precision
@@ -24,6 +29,8 @@ from runtime.sizes import Size
 from weather import Scene
 
 logger = logging.getLogger("fairweather.export")
+
+_REFERENCE_CODE = ("onnx_files", "onnx_network", "own_models", "reference", "sort_noise", "work_size")
 
 
 def source_sha256(*parts: str) -> str:
@@ -36,7 +43,9 @@ def source_sha256(*parts: str) -> str:
 @dataclass(frozen=True)
 class Job:
     request: Request
-    checkpoint: networks.Checkpoint
+    source: Source
+    #: The source's, at the work size if there is one.
+    network: nn.Module
     sizes: tuple[Size, ...]
     precision: Precision
     toolchain: Toolchain | None
@@ -55,12 +64,18 @@ class Job:
         """Of all that decides the graphs."""
         request = self.request
         parts = (
-            (self.checkpoint.sha256, self.frames and self.frames.sha256, self.plan, self.sizes, self.precision),
+            (self.source.identity or uuid.uuid4(), request.work_size),
+            (self.frames and self.frames.sha256, self.plan, self.sizes, self.precision),
             (self.max_loss, request.target, request.sort, request.formats, request.gate_frames),
             [metadata.version(package) for package in ("torch", "onnxscript")],
             source_sha256("calibration", "export", "networks", "runtime", "weather"),
         )
         return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+    def reference(self) -> Reference:
+        work = self.request.work_size and (self.request.work_size, self.sizes)
+        code = source_sha256("networks", "runtime/parity.py", *(f"export/{name}.py" for name in _REFERENCE_CODE))
+        return Reference(self.network, self.source.identity and f"{self.source.identity} {work} {code}")
 
     def ordinary_scenes(self, size: Size) -> list[Scene]:
         """The gate's: the user's, and built-in ones where those are too few."""
@@ -90,14 +105,16 @@ def prepare(request: Request) -> Job:
     toolchain = choose_toolchain(request.target, request.tensorrt)
     plan = read_plan(request.plan) if request.plan else None
     precision = _precision(request, plan)
-    checkpoint = networks.open_checkpoint(request.checkpoint)
+    source = open_source(request.checkpoint, request.conventions)
     frames = UserFrames(request.frames, request.ground_truth) if request.frames else None
     if frames and precision == "int8" and plan is None:
         frames.require_variety()
 
-    sizes = tuple(dict.fromkeys(request.sizes)) or (frames.sizes.most_common(1)[0][0] if frames else DEFAULT_SIZE,)
+    usual = frames.sizes.most_common(1)[0][0] if frames else DEFAULT_SIZE
+    sizes = tuple(dict.fromkeys(request.sizes)) or (usual if request.work_size else source.fixed_size or usual,)
     request.formats.input_shape(sizes[0].checked())
-    job = Job(request, checkpoint, sizes, precision, toolchain, frames, plan)
+    network = AtWorkSize(source.network, request.work_size, sizes) if request.work_size else source.network
+    job = Job(request, source, network, sizes, precision, toolchain, frames, plan)
     _announce(job)
     return job
 
@@ -115,9 +132,12 @@ def _precision(request: Request, plan: Plan | None) -> Precision:
 
 def _announce(job: Job) -> None:
     request, tools = job.request, job.toolchain
-    weights = f"{request.checkpoint}" + (f", under {job.checkpoint.wrapper!r}" if job.checkpoint.wrapper else "")
+    origin = "a module" if isinstance(request.checkpoint, nn.Module) else f"{request.checkpoint}"
+    origin += f", under {job.source.wrapper!r}" if job.source.wrapper else ""
     builder = f" with {TENSORRTS[tools.flavour].title} {tools.version}" if tools else ""
-    logger.info(f"Network: {job.checkpoint.network.name} ({weights})")
+    logger.info(f"Network: {job.source.name} ({origin})")
+    if job.source.is_users_own:
+        logger.info(f"  Taken to use {request.conventions}; see --value-range, --channel-order and --size-multiple")
     logger.info(f"Building {', '.join(map(str, job.sizes))} in {job.precision.upper()} for {request.target}{builder}")
     if job.frames is None:
         logger.info("Frames: the built-in ones. Give --frames to check and calibrate on your own cameras")

@@ -8,19 +8,23 @@ from itertools import chain
 
 import numpy as np
 import onnx_ir as ir
+from torch import nn
 from tqdm import tqdm
 
 from calibration.budget import Int8Budget
 from calibration.frames import spread
-from calibration.layers import weight_layers
+from calibration.graphs import block_of, name_of
+from calibration.half import is_float
+from calibration.layers import multiply_accumulates, weight_layers
 from calibration.overflow import overflowing_nodes
 from calibration.plan import Layer, Plan
 from calibration.search import Search
 from calibration.statistics import collect_statistics
 from calibration.trials import Probe, Trials
-from export.gate import Case
+from export.gate import Case, beside_result
 from export.job import Job
-from export.reference import Reference
+from export.reference import Reference, try_size
+from runtime.errors import ModelError
 from runtime.images import Frame
 from runtime.sizes import Size
 from weather import Scene, hard_scenes
@@ -30,6 +34,7 @@ logger = logging.getLogger("fairweather.export")
 #: Plans are tried on crops of this size.
 _PROBE = Size(256, 192)
 _ORDINARY_PROBES = 6
+_FP32_SHARES = (0.1, 0.25, 0.5)
 
 
 def find_overflow(job: Job, models: Mapping[Size, ir.Model], cases: Mapping[Size, Sequence[Case]]) -> dict[str, float]:
@@ -57,6 +62,22 @@ def half_plan(models: Mapping[Size, ir.Model], overflow: Mapping[str, float]) ->
     return Plan(layers={**layers, **dict.fromkeys(overflow, Layer(precision="fp32"))})
 
 
+def with_more_fp32(plan: Plan, model: ir.Model, suspect: str | None) -> Iterator[tuple[str, Plan]]:
+    """Ever more careful plans, for when FP16 fails the gate. Early rounding matters most: all that follows grows it."""
+    nodes = list(filter(is_float, model.graph))
+
+    def keeping(count: int, within: str = "") -> Plan:
+        chosen = (node for node in nodes[:count] if f"{block_of(node)}.".startswith(within))
+        return Plan(layers={**plan.layers, **dict.fromkeys(map(name_of, chosen), Layer(precision="fp32"))})
+
+    if suspect:
+        yield suspect, keeping(len(nodes), f"{suspect}.")
+    work = np.cumsum([multiply_accumulates(node) for node in nodes])
+    for count in dict.fromkeys(int(np.searchsorted(work, share * work[-1], side="right")) for share in _FP32_SHARES):
+        if 0 < count < len(nodes):
+            yield f"the first {work[count - 1] / work[-1]:.0%} of the work", keeping(count)
+
+
 def search_int8(
     job: Job, models: Mapping[Size, ir.Model], trace: Callable[[Size], ir.Model], reference: Reference, start: Plan
 ) -> Search:
@@ -64,13 +85,24 @@ def search_int8(
     size = job.sizes[0]
     statistics = collect_statistics(models[size], _calibration_frames(job, size))
     crop = Size(*map(min, size, _PROBE))
+    crop = crop if _takes(job.network, crop) else size
     assert job.max_loss is not None
-    probes = [
-        Probe(scene.frame, *reference.answer(scene.frame, scene.objects), scene.clean, scene.objects, scene.hard)
-        for scene in tqdm(_crops(job, size, crop), desc="PyTorch reference on crops", unit="frame")
-    ]
+    probes = []
+    for scene in tqdm(_crops(job, size, crop), desc="Reference on crops", unit="frame"):
+        restored, floor = reference.answer(scene.frame, scene.objects)
+        scene = beside_result(scene, restored)
+        probes.append(Probe(scene.frame, restored, floor, scene.clean, scene.objects, scene.hard))
     trials = Trials(models[crop] if crop in models else trace(crop), probes, Int8Budget(job.max_loss))
     return Search(models[size], statistics, trials, start)
+
+
+def _takes(network: nn.Module, size: Size) -> bool:
+    """A user's own model may have one size only."""
+    try:
+        try_size(network, size)
+    except ModelError:
+        return False
+    return True
 
 
 def _hard_scenes(frame: Frame) -> list[Scene]:

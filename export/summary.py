@@ -19,9 +19,16 @@ def summarise(bundle: Bundle) -> str:
     if FINDINGS in manifest.files:
         findings = Findings.model_validate_json(bundle.file(FINDINGS).read_bytes())
         lines[-1] += f" ({findings.method}), with {findings.boundaries} INT8/FP16 boundaries"
+    if manifest.scale > 1:
+        lines.append(f"The result's sides are {manifest.scale} times the frame's")
+    if work := manifest.work_size:
+        lines.append(f"It works at {work.width}x{work.height}. Against the frame's own size, in the reference:")
+        for cost in work.costs:
+            truth = "" if cost.psnr_change is None else f", {cost.psnr_change:+.2f} dB against the clean frame"
+            lines.append(f"  {cost.size} {cost.frame}: {cost.psnr:.2f} dB apart{truth}")
     for graph in manifest.graphs:
         width = max(len(golden.name) for golden in graph.goldens)
-        lines.append(f"{graph.size} passed the parity gate. PSNR in dB against PyTorch:")
+        lines.append(f"{graph.size} passed the parity gate. PSNR in dB against the reference:")
         for golden in graph.goldens:
             figures = [measures["psnr"] for measures in (golden.result, golden.budget, golden.floor)]
             truth = "" if golden.psnr_change is None else f"  against the clean frame {golden.psnr_change:+.2f}"

@@ -6,7 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-ENTRIES = 1024
+#: A table is refined to this many entries, so that a pixel takes the nearest and needs no arithmetic of its own.
+FINE_ENTRIES = 4096
 #: Samples are padded to its square, which suits both the binary search and the prefix sums.
 _SIDE = 64
 #: Beyond every entry, and small enough to subtract without overflow.
@@ -29,9 +30,9 @@ def _sums_before(values: Tensor) -> Tensor:
     return (runs @ earlier + (runs.sum(-1) @ earlier)[..., None]).flatten(-2)
 
 
-def tabulate(points: Tensor, values: Tensor) -> Tensor:
+def tabulate(points: Tensor, values: Tensor, entries: int) -> Tensor:
     """`points` are ascending and measured in cells. An entry with no sample near it is interpolated."""
-    edges = torch.arange(-1, ENTRIES + 1, dtype=points.dtype, device=points.device)
+    edges = torch.arange(-1, entries + 1, dtype=points.dtype, device=points.device)
     below = _count_below(points, edges)
     sums = _sums_before(values).gather(-1, below)
     counts = (below[..., 2:] - below[..., :-2]).to(points.dtype)
@@ -47,13 +48,15 @@ def tabulate(points: Tensor, values: Tensor) -> Tensor:
     return torch.where(counts > 0, means, first + share * (values.gather(-1, after) - first))
 
 
-class Lookup(nn.Module):
-    """Reads each value's place in its channel's table, with linear interpolation."""
+def refine(table: Tensor) -> Tensor:
+    """[1, channels, entries] to FINE_ENTRIES over the same range, by linear interpolation."""
+    return F.interpolate(table[None], (table.shape[1], FINE_ENTRIES), mode="bilinear", align_corners=True)[0]
 
-    def forward(self, v: Tensor, start: Tensor, cells_per_unit: Tensor, table: Tensor) -> Tensor:
-        place = ((v - start) * cells_per_unit).clamp(0, ENTRIES - 1)
-        whole = place.floor()
-        index = whole.int()
-        index = torch.maximum(index, index.new_tensor(0))  # A NaN must not index outside the table.
-        slopes = F.pad(table[..., 1:] - table[..., :-1], (0, 1))
-        return table.gather(-1, index) + (place - whole) * slopes.gather(-1, index)
+
+class Lookup(nn.Module):
+    """Reads the entry of its channel's refined table that is nearest to each value."""
+
+    def forward(self, v: Tensor, start: Tensor, span: Tensor, table: Tensor) -> Tensor:
+        cell = span / (FINE_ENTRIES - 1)
+        index = ((v - (start - cell / 2)) * (1 / cell)).clamp(0, FINE_ENTRIES - 1).int()
+        return table.gather(-1, torch.maximum(index, index.new_tensor(0)))  # A NaN must not index outside the table.

@@ -51,10 +51,10 @@ def _copy_files(bundle: Bundle, graph: Graph, version: Path) -> tuple[list[str],
 
 
 def _tensors(bundle: Bundle, graph: Graph) -> list[str]:
-    formats = bundle.manifest.formats
+    formats, restored = bundle.manifest.formats, graph.size.times(bundle.manifest.scale)
     tensors = [
         ("input", "frame", "UINT8", formats.input_shape(graph.size)),
-        ("output", "restored", "FP32" if formats.output == "tensor" else "UINT8", formats.output_shape(graph.size)),
+        ("output", "restored", "FP32" if formats.output == "tensor" else "UINT8", formats.output_shape(restored)),
         ("output", "finite", "INT32", (1,)),
     ]
     return [

@@ -1,6 +1,6 @@
 """The reference networks, and their checkpoints."""
 
-from networks.base import Network, restore_frame
+from networks.base import Network, restore_frame, restore_values
 from networks.catalogue import PRESETS
 from networks.checkpoints import STARTER, Checkpoint, load, open_checkpoint, serialise
 from networks.tensor_files import CheckpointError
@@ -14,5 +14,6 @@ __all__ = [
     "load",
     "open_checkpoint",
     "restore_frame",
+    "restore_values",
     "serialise",
 ]

@@ -44,15 +44,16 @@ class Network(nn.Module):
 
     def forward(self, image: Tensor) -> Tensor:
         height, width = image.shape[-2:]
-        bottom, right = self._padding(height), self._padding(width)
-        if bottom or right:
-            can_reflect = bottom < height and right < width
-            image = F.pad(image, (0, right, 0, bottom), mode="reflect" if can_reflect else "replicate")
-        return self.restore(image)[..., :height, :width]
+        return self.restore(pad_to(image, self.side_multiple, self.smallest_side))[..., :height, :width]
 
-    def _padding(self, side: int) -> int:
-        padded = max(side, self.smallest_side)
-        return padded + -padded % self.side_multiple - side
+
+def pad_to(image: Tensor, multiple: int, smallest: int = 1) -> Tensor:
+    """At the bottom and the right: by reflection, or by repetition where there is too little to reflect."""
+    height, width = image.shape[-2:]
+    bottom, right = (-(-max(side, smallest) // multiple) * multiple - side for side in (height, width))
+    if not bottom and not right:
+        return image
+    return F.pad(image, (0, right, 0, bottom), mode="reflect" if bottom < height and right < width else "replicate")
 
 
 def count_children(keys: Collection[str], prefix: str) -> int:
@@ -65,12 +66,16 @@ def mentions(keys: Collection[str], text: str) -> bool:
     return any(text in key for key in keys)
 
 
-def restore_frame(network: nn.Module, frame: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    """One 8-bit RGB frame through a network, on its device and in its precision."""
-    weight = next(network.parameters())
+def restore_values(network: nn.Module, frame: NDArray[np.uint8]) -> NDArray[np.floating]:
+    """One 8-bit RGB frame through a network, on its device and in its precision: in [0, 1], and not yet rounded."""
+    weight = next(network.parameters(), torch.empty(0))
     with torch.inference_mode():
         image = torch.from_numpy(frame.transpose(2, 0, 1)[None].copy()).to(weight) / 255
         restored = network(image)[0].permute(1, 2, 0)
         if not restored.isfinite().all():
             raise FloatingPointError("the network's output is not finite")
-        return (restored.clamp(0, 1) * 255).round().to(torch.uint8).contiguous().cpu().numpy()
+        return restored.clamp(0, 1).to(torch.promote_types(weight.dtype, torch.float32)).contiguous().cpu().numpy()
+
+
+def restore_frame(network: nn.Module, frame: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    return np.rint(restore_values(network, frame) * 255).astype(np.uint8)

@@ -5,14 +5,24 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from networks.aodnet import AodNet
 from networks.base import Network
 from networks.compact import CompactHistoformer
 from networks.dehazeformer import DehazeFormer
+from networks.gcanet import GcaNet
 from networks.histoformer import Histoformer
-from networks.local_global import LocalGlobalDehazer
+from networks.local_global import LocalGlobalConfig, LocalGlobalDehazer
 from networks.removeweather import RemoveWeather, RemoveWeatherConfig
 
-NETWORKS: tuple[type[Network], ...] = (RemoveWeather, Histoformer, LocalGlobalDehazer, CompactHistoformer, DehazeFormer)
+NETWORKS: tuple[type[Network], ...] = (
+    RemoveWeather,
+    Histoformer,
+    LocalGlobalDehazer,
+    CompactHistoformer,
+    DehazeFormer,
+    GcaNet,
+    AodNet,
+)
 
 
 def _removeweather(**settings: Any) -> Callable[[], Network]:
@@ -22,6 +32,8 @@ def _removeweather(**settings: Any) -> Callable[[], Network]:
 #: Untrained networks by name. The letters are the rows of the multi-weather paper's Table 4; row (e) is the whole.
 PRESETS: dict[str, Callable[[], Network]] = {
     **{network.name: network for network in NETWORKS},
+    # The size that the dehazing paper's text gives its network: that of DehazeFormer-T.
+    "local-global-tiny": lambda: LocalGlobalDehazer(LocalGlobalConfig(8, (4, 4, 4, 6), local_widths=(16, 32, 64))),
     "removeweather-paper": _removeweather(multi_scale_feed_forward=True, summed_queries=True),
     "removeweather-a": _removeweather(task_blocks=False, task_generator=False, histogram=False, mixup=False),
     "removeweather-b": _removeweather(task_generator=False, histogram=False, mixup=False),

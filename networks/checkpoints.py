@@ -14,6 +14,7 @@ from torch import Tensor
 
 from networks.base import Network
 from networks.catalogue import NETWORKS
+from networks.dark_channel import DarkChannelPrior
 from networks.tensor_files import CheckpointError, read_tensors
 
 STARTER = "starter"
@@ -29,11 +30,13 @@ class Checkpoint:
 
 
 def load(source: str | Path) -> Network:
-    """The network of a checkpoint file, or of "starter", in FP32 and ready to evaluate."""
+    """The network of a checkpoint file, of "starter" or of "dark-channel", in FP32 and ready to evaluate."""
     return open_checkpoint(source).network
 
 
 def open_checkpoint(source: str | Path) -> Checkpoint:
+    if source == DarkChannelPrior.name:
+        return Checkpoint(DarkChannelPrior().eval(), hashlib.sha256(DarkChannelPrior.name.encode()).hexdigest(), None)
     path = STARTER_PATH if source == STARTER else Path(source)
     try:
         tensors, wrapper = read_tensors(path)

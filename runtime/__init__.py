@@ -1,6 +1,14 @@
 """Reads a bundle, checks it, and restores frames. It needs neither PyTorch nor the onnx package."""
 
-from runtime.errors import BackendError, BundleError, FairweatherError, FrameError, NonFiniteError, ParityError
+from runtime.errors import (
+    BackendError,
+    BundleError,
+    FairweatherError,
+    FrameError,
+    ModelError,
+    NonFiniteError,
+    ParityError,
+)
 from runtime.fit import restore_picture
 from runtime.live import LivePipeline
 from runtime.restorer import Camera, Restorer
@@ -12,6 +20,7 @@ __all__ = [
     "FairweatherError",
     "FrameError",
     "LivePipeline",
+    "ModelError",
     "NonFiniteError",
     "ParityError",
     "Restorer",

@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from runtime.errors import FairweatherError, FrameError
 from runtime.fit import Fit, restore_picture
-from runtime.images import IMAGE_SUFFIXES, Frame, list_files, read_image, write_image
+from runtime.images import IMAGE_SUFFIXES, Frame, enlarge, list_files, read_image, write_image
 from runtime.restorer import Camera
 
 #: Each kind of video that is read, and the kind that it is written as: not all hold H.264 with timestamps.
@@ -66,7 +66,7 @@ def restore_files(camera: Camera, tasks: Sequence[Task], fit: Fit | None, compar
 
     def restore(picture: Frame) -> Frame:
         restored = restore_picture(camera, picture, fit)
-        return np.hstack([picture, restored]) if compare else restored
+        return np.hstack([enlarge(picture, camera.scale), restored]) if compare else restored
 
     faults = []
     for task in tqdm(tasks, desc="Restoring", unit="file"):

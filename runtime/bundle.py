@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from runtime.errors import BundleError
 from runtime.files import sha256_of, write_whole
-from runtime.manifest import FORMAT_VERSION, Manifest
+from runtime.manifest import ADDED_IN_FORMAT_2, FORMAT_VERSION, Manifest
 
 MANIFEST = "manifest.json"
 PLAN = "plan.json"
@@ -47,7 +47,8 @@ class Bundle:
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
-    write_whole(folder / MANIFEST, manifest.model_dump_json(indent=1).encode())
+    later = ADDED_IN_FORMAT_2 if manifest.format == 1 else None
+    write_whole(folder / MANIFEST, manifest.model_dump_json(indent=1, exclude=later).encode())
 
 
 def _read_manifest(path: Path) -> Manifest:

@@ -23,11 +23,11 @@ logger = logging.getLogger("fairweather.runtime")
 class CudaLane:
     """Made with `context` current. The engine only ever sees the lane's own buffers, so its graph stays valid."""
 
-    def __init__(self, context: cuda.Context, execution: Any, formats: Formats, size: Size) -> None:
+    def __init__(self, context: cuda.Context, execution: Any, formats: Formats, size: Size, scale: int = 1) -> None:
         self._context, self._execution, self._stream = context, execution, cuda.Stream(context)
         self._host = {
             "frame": cuda.pinned_array(context, formats.input_shape(size), np.uint8),
-            "restored": cuda.pinned_array(context, formats.output_shape(size), formats.output_dtype),
+            "restored": cuda.pinned_array(context, formats.output_shape(size.times(scale)), formats.output_dtype),
             "finite": cuda.pinned_array(context, (1,), np.int32),
         }
         self._device = {name: cuda.DeviceMemory(context, array.nbytes) for name, array in self._host.items()}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import platform
 import time
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import asdict
 from importlib import metadata
@@ -19,7 +20,7 @@ from runtime.goldens import check_goldens, load_goldens
 from runtime.images import Frame
 
 _PACKAGES = ("fairweather", "numpy", "onnxruntime", "onnxruntime-gpu", "cuda-bindings")
-_MOST_RUNS, _FEWEST_RUNS, _RUNS_FOR_P99 = 1000, 3, 100
+MOST_RUNS, _FEWEST_RUNS, _RUNS_FOR_P99 = 1000, 3, 100
 
 
 def measure_bundle(bundle: Bundle, backend_name: str, device: int, seconds: float) -> dict[str, Any]:
@@ -55,10 +56,15 @@ def measure_bundle(bundle: Bundle, backend_name: str, device: int, seconds: floa
 def _time(lane: Lane, frame: Frame, seconds: float) -> dict[str, Any]:
     """From a host frame to a host frame."""
     times: list[float] = []
-    while len(times) < _FEWEST_RUNS or (sum(times) < seconds and len(times) < _MOST_RUNS):
+    while len(times) < _FEWEST_RUNS or (sum(times) < seconds and len(times) < MOST_RUNS):
         start = time.perf_counter()
         lane.run(frame, None)
         times.append(time.perf_counter() - start)
+    return percentiles(times)
+
+
+def percentiles(times: Sequence[float]) -> dict[str, Any]:
+    """From seconds to milliseconds."""
     p50, p99 = (1000 * np.percentile(times, [50, 99])).round(3).tolist()
     return {"runs": len(times), "p50": p50, "p99": p99 if len(times) >= _RUNS_FOR_P99 else None}
 

@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import logging
+import shlex
 import sys
 from collections.abc import Callable
+from importlib import metadata
+from importlib.util import find_spec
+from pathlib import Path
 from typing import NoReturn
 
 
@@ -24,6 +28,10 @@ class FrameError(FairweatherError, ValueError):
     """A frame, or a file of frames, that cannot be taken."""
 
 
+class ModelError(FairweatherError):
+    """A model that cannot be read, run or exported."""
+
+
 class NonFiniteError(FairweatherError):
     """The network gave NaN or infinity for a frame."""
 
@@ -33,9 +41,10 @@ class ParityError(FairweatherError):
 
 
 #: The extra that provides each module which the base install lacks.
-_EXTRAS = {
+EXTRAS = {
     **dict.fromkeys(("torch", "onnx", "onnx_ir", "onnxscript", "safetensors", "scipy", "skimage"), "build"),
     **dict.fromkeys(("tensorboard", "huggingface_hub"), "train"),
+    **dict.fromkeys(("jinja2", "psutil", "pycocotools", "tabulate", "transformers"), "benchmarks"),
     "matplotlib": "build",
     "polygraphy": "engine",
     "onnxruntime": "cpu",
@@ -43,8 +52,29 @@ _EXTRAS = {
 }
 
 
+def install_command(extra: str) -> str:
+    """For this interpreter. The version is the installed one, so pip adds the extra and fetches no fairweather."""
+    try:
+        wanted = f"fairweather[{extra}]=={metadata.version('fairweather')}"
+    except metadata.PackageNotFoundError:
+        wanted = f"{Path(__file__).parents[1]}[{extra}]"
+    return shlex.join([sys.executable, "-m", "pip", "install", wanted])
+
+
 def install_hint(extra: str) -> str:
-    return f'in the fairweather checkout, run: pip install ".[{extra}]"'
+    return f"to install it, run: {install_command(extra)}"
+
+
+def require(*extras: str) -> None:
+    """Before long work: one command for all that is missing."""
+    missing = {module: extra for module, extra in EXTRAS.items() if extra in extras and not _is_installed(module)}
+    if missing:
+        names = ", ".join(list(missing)[:3]) + (" and more" if len(missing) > 3 else "")
+        raise BackendError(f"not installed: {names}; {install_hint(','.join(sorted(set(missing.values()))))}")
+
+
+def _is_installed(module: str) -> bool:
+    return sys.modules[module] is not None if module in sys.modules else find_spec(module) is not None
 
 
 def run_command(main: Callable[[], object]) -> NoReturn:
@@ -58,7 +88,7 @@ def run_command(main: Callable[[], object]) -> NoReturn:
     except (FairweatherError, OSError) as error:
         sys.exit(f"error: {error}")
     except ModuleNotFoundError as error:
-        if (extra := _EXTRAS.get((error.name or "").partition(".")[0])) is None:
+        if (extra := EXTRAS.get((error.name or "").partition(".")[0])) is None:
             raise
         sys.exit(f"error: {error.name} is not installed; {install_hint(extra)}")
     except MemoryError as error:

@@ -16,7 +16,10 @@ Fit = Literal["pad", "resize"]
 
 
 def restore_picture(camera: Camera, picture: Frame, fit: Fit | None = None) -> Frame:
-    """RGB in and out, at the picture's own size. Padding changes the histogram, so no fit equals a native build."""
+    """RGB in and out, at the picture's own size times the bundle's scale.
+
+    Padding changes the histogram, so no fit equals a native build.
+    """
     if picture.dtype != np.uint8 or picture.ndim != 3 or picture.shape[2] != 3:
         raise FrameError(f"a picture must be uint8 (height, width, 3), not {picture.dtype} {picture.shape}")
     own = Size(*picture.shape[1::-1])
@@ -26,7 +29,8 @@ def restore_picture(camera: Camera, picture: Frame, fit: Fit | None = None) -> F
     elif size != own:
         picture = resize(picture, *size)
     restored = camera.formats.output_to_rgb(camera(camera.formats.rgb_to_input(picture)))
-    return resize(restored, *own) if size != own and fit == "resize" else restored[: own.height, : own.width]
+    width, height = own.times(camera.scale)
+    return resize(restored, width, height) if size != own and fit == "resize" else restored[:height, :width]
 
 
 def _fitting_size(own: Size, sizes: list[Size], fit: Fit | None) -> Size:

@@ -59,3 +59,7 @@ def to_frame(values: NDArray[np.floating]) -> Frame:
 
 def resize(frame: Frame, width: int, height: int) -> Frame:
     return np.array(Image.fromarray(frame).resize((width, height), Image.Resampling.BICUBIC))
+
+
+def enlarge(frame: Frame, scale: int) -> Frame:
+    return frame if scale == 1 else frame.repeat(scale, axis=0).repeat(scale, axis=1)

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runtime.errors import FairweatherError, NonFiniteError
-from runtime.images import Frame
+from runtime.images import Frame, enlarge
 from runtime.restorer import Camera, Restorer
 
 Status = Literal["restored", "non-finite", "error", "late"]
@@ -113,7 +113,7 @@ class LivePipeline:
             self._changed.notify_all()
         if frame is None:
             formats = self._restorer.formats
-            frame = formats.rgb_to_output(formats.input_to_rgb(ticket.frame))
+            frame = formats.rgb_to_output(enlarge(formats.input_to_rgb(ticket.frame), self._restorer.scale))
         return Result(frame, ticket.index, ticket.timestamp, status, ticket.detail)
 
     def __iter__(self) -> Iterator[Result]:

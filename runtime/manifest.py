@@ -8,9 +8,11 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, NonNegativeIn
 
 from runtime.formats import Formats
 from runtime.parity import MEASURES
-from runtime.sizes import Size
+from runtime.sizes import LARGEST_SCALE, Size
 
-FORMAT_VERSION: Final = 1
+FORMAT_VERSION: Final = 2
+#: A bundle that needs none of these is written as format 1, which more of a fleet can read.
+ADDED_IN_FORMAT_2 = {"scale", "work_size"}
 
 Precision = Literal["fp32", "fp16", "int8"]
 Lowering = Literal["exact", "sampled"]
@@ -65,8 +67,24 @@ class Graph(Record):
         return Size(self.width, self.height)
 
 
+class WorkCost(Record):
+    """One frame in PyTorch, at the work size against its own size."""
+
+    frame: str
+    size: str
+    psnr: float
+    #: The change in PSNR against the clean frame, where there is one.
+    psnr_change: float | None
+
+
+class WorkSize(Record):
+    width: int
+    height: int
+    costs: list[WorkCost]
+
+
 class Manifest(Record):
-    format: Literal[1]
+    format: Literal[1, 2]
     network: str
     checkpoint_sha256: Sha256
     #: The key that the weights stood under in the checkpoint, such as "params_ema".
@@ -80,6 +98,9 @@ class Manifest(Record):
     max_loss: float | None = None
     int8_share: float | None = None
     formats: Formats
+    #: The result's sides are this many times the frame's.
+    scale: Annotated[int, Field(ge=1, le=LARGEST_SCALE)] = 1
+    work_size: WorkSize | None = None
     weights: FileName
     graphs: Annotated[list[Graph], Field(min_length=1)]
     files: dict[FileName, Sha256]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,31 @@ def has_cuda_provider() -> bool:
     return _CUDA in onnxruntime.get_available_providers()
 
 
+def session_options() -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3
+    # One block planned for the whole graph is taken beside the first run's memory, and doubles the peak.
+    options.enable_mem_pattern = False
+    # The gate judged Q/DQ as written; the CPU's integer kernels can saturate.
+    options.add_session_config_entry("session.disable_quant_qdq", "1")
+    return options
+
+
+def open_graph(path: Path, gpu: Gpu | None, options: Any = None) -> Any:
+    import onnxruntime
+
+    providers = [(_CUDA, {"device_id": gpu.index, "use_tf32": 0})] if gpu else ["CPUExecutionProvider"]
+    try:
+        session = onnxruntime.InferenceSession(path, options or session_options(), providers, enable_fallback=0)
+    except Exception as error:  # ONNX Runtime's errors share no base class.
+        raise BackendError(f"ONNX Runtime cannot load {path}: {error}") from error
+    if gpu and _CUDA not in session.get_providers():
+        raise BackendError('ONNX Runtime cannot start CUDA; check CUDA and cuDNN, or choose the "cpu" backend')
+    return session
+
+
 class OnnxBackend:
     def __init__(self, bundle: Bundle, gpu: Gpu | None) -> None:
         if gpu and not has_cuda_provider():
@@ -36,21 +62,7 @@ class OnnxBackend:
         self.name, self.version, self.gpu = "cuda" if gpu else "cpu", onnxruntime.__version__, gpu
         self._files = bundle.manifest.files
         self._weights = bundle.file(bundle.manifest.weights).name
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = 3
-        # The gate judged Q/DQ as written; the CPU's integer kernels can saturate.
-        options.add_session_config_entry("session.disable_quant_qdq", "1")
-        providers = [(_CUDA, {"device_id": gpu.index, "use_tf32": 0})] if gpu else ["CPUExecutionProvider"]
-        self._sessions = {}
-        for graph in bundle.manifest.graphs:
-            path = bundle.file(graph.onnx)
-            try:
-                session = onnxruntime.InferenceSession(path, options, providers, enable_fallback=0)
-            except Exception as error:  # ONNX Runtime's errors share no base class.
-                raise BackendError(f"ONNX Runtime cannot load {path}: {error}") from error
-            if gpu and _CUDA not in session.get_providers():
-                raise BackendError('ONNX Runtime cannot start CUDA; check CUDA and cuDNN, or choose the "cpu" backend')
-            self._sessions[graph.size] = session
+        self._sessions = {graph.size: open_graph(bundle.file(graph.onnx), gpu) for graph in bundle.manifest.graphs}
 
     def identity(self, graph: Graph) -> str:
         return f"{self._files[graph.onnx]} {self._files[self._weights]} {self.name} {self.version} {self.gpu}"

@@ -14,6 +14,8 @@ _CLEAN_ROLE = re.compile(r"[-_ ](clean|clear|gt|norain|target)$|^norain[-_]")
 _DEGRADED_ROLE = re.compile(r"[-_ ](in|input|rainy?|hazy|haze|snowy?|fog|foggy)$|^rain[-_]")
 #: RESIDE's airlight and density (0001_0.8_0.2), and Outdoor-Rain's streak settings (im_0002_s80_a04).
 _SYNTHESIS_SETTINGS = re.compile(r"^(\d+)(?:_[\d.]+){1,2}$|^(.+)_s\d+_a\d+$")
+#: Its ground truth ships with a border of ten pixels that its hazy frames lack.
+_SOTS_INDOOR = ((460, 620), (480, 640))
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,8 @@ class Pair:
 
     def read(self) -> tuple[Frame, Frame]:
         degraded, clean = read_image(self.degraded), read_image(self.clean)
+        if (degraded.shape[:2], clean.shape[:2]) == _SOTS_INDOOR:
+            clean = clean[10:-10, 10:-10]
         if degraded.shape != clean.shape:
             raise FrameError(
                 f"{self.degraded} is {degraded.shape[1]}x{degraded.shape[0]}, "
@@ -33,6 +37,16 @@ class Pair:
 
 def find_pairs(degraded_folder: Path, clean_folder: Path) -> list[Pair]:
     """A pair for every degraded frame, or an error that names those with no ground truth or with several."""
+    pairs, faults = match_pairs(degraded_folder, clean_folder)
+    if faults or not pairs:
+        more = f"; and {len(faults) - 5} more" if len(faults) > 5 else ""
+        problem = "; ".join(faults[:5]) + more or "there is only ground truth"
+        raise FrameError(f"cannot pair {degraded_folder} with the ground truth in {clean_folder}: {problem}")
+    return pairs
+
+
+def match_pairs(degraded_folder: Path, clean_folder: Path) -> tuple[list[Pair], list[str]]:
+    """The pairs, and a sentence for each degraded frame that has none."""
     degraded, clean = list_files(degraded_folder), list_files(clean_folder)
     if degraded_folder.samefile(clean_folder):
         clean = [path for path in clean if _CLEAN_ROLE.search(path.stem.lower())]
@@ -51,11 +65,7 @@ def find_pairs(degraded_folder: Path, clean_folder: Path) -> list[Pair]:
         else:
             found = " and ".join(match.name for match in matches)
             faults.append(f"{path.name} matches {found or 'nothing'}")
-    if faults or not pairs:
-        more = f"; and {len(faults) - 5} more" if len(faults) > 5 else ""
-        problem = "; ".join(faults[:5]) + more or "there is only ground truth"
-        raise FrameError(f"cannot pair {degraded_folder} with the ground truth in {clean_folder}: {problem}")
-    return pairs
+    return pairs, faults
 
 
 def _scenes(stem: str) -> list[str]:

@@ -43,7 +43,7 @@ def _decibels(mean_square: float) -> float:
     return min(PERFECT_DB, 10 * math.log10(255**2 / mean_square)) if mean_square else PERFECT_DB
 
 
-def psnr(frame: Frame, reference: Frame) -> float:
+def psnr(frame: NDArray[np.number], reference: NDArray[np.number]) -> float:
     return _decibels(float(np.square(frame.astype(np.float32) - reference).mean(dtype=np.float64)))
 
 
@@ -74,6 +74,10 @@ def measure(frame: Frame, reference: Frame, objects: Sequence[Box] = ()) -> Meas
         inside = np.concatenate([error[y : y + height, x : x + width].ravel() for x, y, width, height in objects])
         measures["object_error"] = float(np.abs(inside).mean())
     return {name: round(value, 3) for name, value in measures.items()}
+
+
+def enlarge_boxes(boxes: Sequence[Box], scale: int) -> tuple[Box, ...]:
+    return tuple((scale * x, scale * y, scale * width, scale * height) for x, y, width, height in boxes)
 
 
 def worst(runs: Iterable[Mapping[str, float]]) -> Measures:

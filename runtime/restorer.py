@@ -31,7 +31,7 @@ class Camera:
     """One stream of frames, with its own execution context. Any thread may call it; calls take turns."""
 
     def __init__(self, bundle: Bundle, backend: Backend) -> None:
-        self.formats, self.backend = bundle.manifest.formats, backend.name
+        self.formats, self.scale, self.backend = bundle.manifest.formats, bundle.manifest.scale, backend.name
         self.sizes = [graph.size for graph in bundle.manifest.graphs]
         self._size_of_shape = {self.formats.input_shape(size): size for size in self.sizes}
         self._lock = threading.Lock()
@@ -110,7 +110,7 @@ class Camera:
         return out, lane.run_on_device(source, target, handle)
 
     def _check_out(self, out: Any, size: Size, writable: bool) -> None:
-        shape, dtype = self.formats.output_shape(size), self.formats.output_dtype
+        shape, dtype = self.formats.output_shape(size.times(self.scale)), self.formats.output_dtype
         if (out.shape, out.dtype, writable) != (shape, dtype, True):
             found = f"{'' if writable else 'read-only '}{out.dtype} {out.shape}"
             raise FrameError(f"out is {found}, but the result is {dtype} {shape}")

@@ -9,6 +9,7 @@ from runtime.errors import FrameError
 
 #: Above DCI 4K, in either orientation.
 LONGEST_SIDE, MOST_PIXELS = 8192, 4096 * 3072
+LARGEST_SCALE = 8
 _NAMED = {"360p": (640, 360), "540p": (960, 540), "720p": (1280, 720), "1080p": (1920, 1080), "1440p": (2560, 1440)}
 _NAMED |= dict.fromkeys(("2160p", "4k"), (3840, 2160))
 
@@ -19,6 +20,9 @@ class Size(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.width}x{self.height}"
+
+    def times(self, scale: int) -> Size:
+        return Size(self.width * scale, self.height * scale)
 
     def checked(self) -> Size:
         if min(self) < 1 or max(self) > LONGEST_SIDE or self.width * self.height > MOST_PIXELS:

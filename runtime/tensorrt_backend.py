@@ -51,7 +51,8 @@ class TensorRtBackend:
             settings = self._compiled[graph.size][:1] if self._is_rtx else ()
             if (execution := engine.create_execution_context(*settings)) is None:
                 raise BackendError(f"{self.name} cannot make an execution context; the GPU may be out of memory")
-            lane = CudaLane(self._context, execution, self._bundle.manifest.formats, graph.size)
+            manifest = self._bundle.manifest
+            lane = CudaLane(self._context, execution, manifest.formats, graph.size, manifest.scale)
             if self._is_rtx and is_first:  # The lane has run once, so the kernels are compiled.
                 write_to_cache(self._kernel_file(graph), bytes(self._compiled[graph.size][1].serialize()))
         return lane

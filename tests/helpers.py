@@ -1,9 +1,8 @@
 import os
 import subprocess
 import sys
-import uuid
+import warnings
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -15,8 +14,10 @@ from calibration.emulation import round_every_half
 from calibration.graphs import open_session
 from export.build import build
 from export.request import Request
+from networks.aodnet import AodNet
 from networks.compact import CompactConfig, CompactHistoformer
 from networks.dehazeformer import DehazeFormer, DehazeFormerConfig
+from networks.gcanet import GcaNet, GcaNetConfig
 from networks.histoformer import Histoformer
 from networks.local_global import LocalGlobalConfig, LocalGlobalDehazer
 from networks.removeweather import RemoveWeather, RemoveWeatherConfig
@@ -55,6 +56,8 @@ SMALL_NETWORKS = {
         LocalGlobalConfig(8, (1, 1, 1, 1), (1, 2, 4, 8), 1, (8, 8, 16), (1, 1, 1))
     ),
     "compact": small_compact,
+    "gcanet": lambda: GcaNet(GcaNetConfig(8)),
+    "aodnet": AodNet,
     "dehazeformer": lambda: DehazeFormer(
         DehazeFormerConfig((8, 8, 16, 8, 8), (1, 2, 1, 1, 1), (1, 2, 4, 1, 1), (0, 1, 1, 0, 0))
     ),
@@ -97,9 +100,7 @@ def red_halved(frame):
 
 def build_module(module, out, **options):
     """The whole build, for a module that no checkpoint could hold."""
-    checkpoint = networks.Checkpoint(module.eval(), uuid.uuid4().hex * 2, None)
-    with mock.patch.object(networks, "open_checkpoint", return_value=checkpoint):
-        return build(Request(out, **{"sizes": (SMALL,), "target": "cpu", "gate_frames": 2, **options})).bundle
+    return build(Request(out, module, **{"sizes": (SMALL,), "target": "cpu", "gate_frames": 2, **options})).bundle
 
 
 def run_graph(model, image):
@@ -136,3 +137,15 @@ def refusal(result):
 
 def snapshot(folder):
     return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def to_onnx(module, path, example=None, dynamo=False, opset=18, dynamic=False):
+    """As a user would export it. `dynamic` is True for the batch, height and width, or a list of axes."""
+    example = torch.rand(1, 3, SMALL.height, SMALL.width) if example is None else example
+    axes = {axis: f"axis_{axis}" for axis in ((0, 2, 3) if dynamic is True else dynamic or ())}
+    free = {"dynamic_shapes": [dict.fromkeys(axes, torch.export.Dim.AUTO)]} if dynamo else {"dynamic_axes": {"x": axes}}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        options = {"input_names": ["x"], "dynamo": dynamo, "opset_version": opset, "verbose": False}
+        torch.onnx.export(module.eval(), (example,), written := path.with_suffix(".onnx"), **options, **free)
+    return written.rename(path)

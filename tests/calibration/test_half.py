@@ -7,8 +7,10 @@ import torch.nn.functional as F
 
 from calibration.graphs import FLOAT, HALF, inputs_of, open_session
 from calibration.half import to_half
-from export.deployable import LateCosineScores, deployable
+from export.channel_attention import LateCosineScores
+from export.deployable import deployable
 from export.network_graph import network_graph
+from export.sampling import LEAN, THOROUGH
 from export.short_sorts import shorten_sorts
 from export.tracing import trace
 from networks.histogram_attention import HistogramAttention
@@ -52,16 +54,16 @@ def test_l2_normalising_a_whole_frame_and_a_row_of_zeros():
 
 
 def test_a_temperature_of_twenty():
-    block = deployable(Function(None, HistogramAttention(3, 1)), "exact").layers[0]
+    block = deployable(Function(None, HistogramAttention(3, 1)), None).layers[0]
     block.temperature.data.fill_(20)
     network = Function(lambda x, block: block.weights(x.flatten(2), x.flatten(2), bin_wise=True), block)
     image = torch.rand(1, 3, 8, 8, generator=torch.Generator().manual_seed(0)).half().float()
     np.testing.assert_allclose(in_half(network, image), network(image).detach(), atol=1e-3)
 
 
-@pytest.mark.parametrize("lowering", ["exact", "sampled"])
-def test_no_index_passes_through_fp16_and_the_keys_do(lowering):
-    network = deployable(Function(lambda x, block: block(x), HistogramAttention(3, 1)), lowering)
+@pytest.mark.parametrize("sampling", [None, LEAN, THOROUGH])
+def test_no_index_passes_through_fp16_and_the_keys_do(sampling):
+    network = deployable(Function(lambda x, block: block(x), HistogramAttention(3, 1)), sampling)
     nodes = list(to_half(shorten_sorts(trace(network, Size(131, 127)))).graph)
     casts = {(inputs_of(node)[0].dtype, node.outputs[0].dtype) for node in nodes if node.op_type == "Cast"}
     assert {pair for pair in casts if HALF in pair} == {(HALF, FLOAT), (FLOAT, HALF)}
@@ -77,7 +79,7 @@ def identity_layer():
 def test_the_picture_itself_is_never_rounded_to_fp16():
     network = Function(lambda x, layer: 20 * (x - 0.75) + 1e-3 * layer(2 * x), identity_layer())
     image = torch.linspace(0.75, 0.8, 300).reshape(1, 3, 10, 10)
-    graph = to_half(network_graph(network, "exact", Size(10, 10)))
+    graph = to_half(network_graph(network, None, Size(10, 10)))
     assert [node.outputs[0].dtype for node in graph.graph if node.op_type == "Conv"] == [HALF]
     np.testing.assert_allclose(run_graph(graph, image), network(image).detach(), atol=1e-5)
 

@@ -50,7 +50,7 @@ def seeded():
 @pytest.fixture(scope="module")
 def removeweather():
     """It has every kind of layer: plain, depthwise and transposed convolutions, and linear layers."""
-    return shorten_sorts(trace(deployable(small("removeweather"), "exact"), SMALL))
+    return shorten_sorts(trace(deployable(small("removeweather"), None), SMALL))
 
 
 def test_only_layers_with_weights_go_to_int8_in_the_form_that_fuses(removeweather):

@@ -90,7 +90,7 @@ def test_a_failing_sampled_lowering_gives_way_only_under_auto(tmp_path, monkeypa
         build_module(attention_network(), tmp_path / "b", sort="sampled", **LARGE)
     assert list(tmp_path.iterdir()) == []
     assert build_module(attention_network(), tmp_path / "b", **LARGE).manifest.sort == "exact"
-    assert "Taking the exact lowering" in caplog.text
+    assert "Taking thorough samples" in caplog.text and "Taking the exact lowering" in caplog.text
 
 
 def test_a_gate_that_cannot_see_takes_the_exact_lowering(tmp_path, monkeypatch, caplog):
@@ -230,12 +230,12 @@ def test_the_command_reports_what_it_chose(tmp_path):
         (["--size", "100000x100000"], "outside the limits"),
         (["--size", "big"], "write WIDTHxHEIGHT"),
         (["--yuv-range", "full"], "need a YUV --input-format"),
-        ([], "torch is not installed|onnx_ir is not installed"),
+        ([], "not installed: torch, onnx_ir; to install it, run: "),
     ],
 )
 def test_the_command_refuses_before_it_loads_anything(arguments, cause, tmp_path):
     result = command("export.build_engine", "--out", tmp_path / "b", *arguments, without=("torch", "onnx_ir"))
-    assert any(part in refusal(result) for part in cause.split("|"))
+    assert cause in refusal(result)
 
 
 def test_a_bad_checkpoint_writes_nothing(tmp_path):

@@ -1,4 +1,3 @@
-import numpy as np
 import onnx_ir as ir
 import pytest
 
@@ -14,7 +13,9 @@ BROKEN = {
     "uint8 is only for": ((4,), lambda op, x: op.cast(op.cast(x, UINT8), ir.DataType.FLOAT)),
     "Gather does not take INT8": ((4,), lambda op, x: op("Gather", op.cast(x, ir.DataType.INT8), [0])),
     "ReduceMin does not take BOOL": ((4,), lambda op, x: op("ReduceMin", op("Less", x, x))),
-    "CumSum is not among": ((4,), lambda op, x: op("CumSum", x, op.constant(0, np.int64))),
+    "Det is not among": ((4, 4), lambda op, x: op("Det", x)),
+    "cannot antialias": ((1, 1, 4, 4), lambda op, x: op("Resize", x, None, None, [1, 1, 2, 2], antialias=1)),
+    "cannot be dilated": ((1, 1, 9, 9), lambda op, x: op("MaxPool", x, kernel_shape=[2, 2], dilations=[2, 2])),
     "needs a plugin": ((2,), lambda op, x: op("ScatterElements", x, [0, 1], x, reduction="add")),
     "2^31": ((2**16, 2**15), lambda op, x: op("Relu", x)),
     "not static": (("n",), lambda op, x: op("Relu", x)),

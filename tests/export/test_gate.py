@@ -1,6 +1,7 @@
 """The gate, proved on trained weights: it accepts correct networks and rejects wrong ones."""
 
 import copy
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,11 +10,13 @@ from torch import nn
 
 import networks
 import weather
-from export import gate, sampled_attention
+from export import gate
 from export.deployable import deployable
-from export.reference import HalfKeySorts, Reference
+from export.reference import Reference
 from export.sampled_attention import SampledAttention
-from export.tone_curve import ENTRIES, tabulate
+from export.sampling import LEAN, THOROUGH
+from export.sort_noise import HalfKeySorts
+from export.tone_curve import refine, tabulate
 from networks import restore_frame
 from networks.histogram_attention import HistogramAttention, HistogramPaths
 from runtime.errors import ParityError
@@ -59,7 +62,9 @@ CORRECT = {
     "fp16 activations": with_half_activations,
     "reversed ties": lambda network: with_half_keys(network, "reversed"),
     "another shuffle": lambda network: with_half_keys(network, "shuffled", seed=7),
-    "the sampled lowering": lambda network: through(deployable(network, "sampled")),
+    "thorough samples": lambda network: through(deployable(network, THOROUGH)),
+    "lean samples": lambda network: through(deployable(network, LEAN)),
+    "lean samples at other pixels": lambda network: through(deployable(network, replace(LEAN, offset=1))),
 }
 
 
@@ -95,18 +100,16 @@ def clamped_to_the_sample(network, monkeypatch):
     """The short cut with no tails: values beyond the sample's range get the result at its end."""
 
     def mix(self, x):
-        if x[0, 0].numel() < sampled_attention.SMALLEST_SAMPLED_MAP:
+        if not self.sampling.samples(x[0, 0].numel(), self.heads):
             return super(SampledAttention, self).mix(x)
         v = self.v_dwconv(self.v(x)).flatten(2)
-        *parts, sample = self._sample(x, v)[:1].chunk(5, dim=1)
-        sample, order = sample.sort(dim=2)
-        q1, k1, q2, k2 = (part.gather(2, order) for part in parts)
-        start, scale = sample[..., :1], (ENTRIES - 1) / (sample[..., -1:] - sample[..., :1]).clamp(min=1e-12)
+        (q1, k1, q2, k2), sample = self._sample(x, v)
+        start, span = sample[..., :1], (sample[..., -1:] - sample[..., :1]).clamp(min=1e-12)
         product = self.path(q1, k1, sample, True) * self.path(q2, k2, sample, False)
-        return self.lookup(v, start, scale, tabulate((sample - start) * scale, product))
+        return self.lookup(v, start, span, refine(tabulate((sample - start) * (1023 / span), product, 1024)))
 
     monkeypatch.setattr(SampledAttention, "mix", mix)
-    return through(deployable(network, "sampled"))
+    return through(deployable(network, LEAN))
 
 
 WRONG = {

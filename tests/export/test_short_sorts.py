@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from calibration.graphs import Builder, constant_of, open_session, tidy
 from export.classic_rules import classic_faults
-from export.short_sorts import shorten_sorts
+from export.short_sorts import STABLE, shorten_sorts
+from export.sort_noise import HalfKeySorts
 
 
 def top_k_graph(shape, dtype, k, axis, descending):
@@ -71,3 +72,21 @@ def test_nans_leave_the_indices_a_permutation():
     keys[0, ::3] = np.nan
     model = shorten_sorts(top_k_graph(keys.shape, keys.dtype, 4001, 1, False))
     assert sorted(open_session(model).run(None, {"keys": keys})[1][0]) == list(range(4001))
+
+
+@given(
+    length=st.integers(2, 700),
+    levels=st.sampled_from([1, 3, 50]),
+    descending=st.booleans(),
+    share=st.sampled_from([0.3, 1]),
+    seed=st.integers(0, 99),
+)
+def test_a_stable_sort_keeps_ties_in_order(length, levels, descending, share, seed):
+    keys = np.random.default_rng(seed).integers(levels, size=(2, length)).astype(np.float32)
+    k = 1 + int(share * (length - 1))
+    model = top_k_graph(keys.shape, keys.dtype, k, 1, descending)
+    model.graph[0].metadata_props[STABLE] = "1"
+    # ONNX Runtime's own TopK is stable, and TensorRT's is not: here every short sort reverses its ties.
+    unstable = HalfKeySorts("reversed").disturb_graph(lambda: shorten_sorts(model, 64))
+    expected = np.argsort(-keys if descending else keys, kind="stable")[:, :k]
+    np.testing.assert_array_equal(open_session(unstable).run(None, {"keys": keys})[1], expected)

@@ -24,5 +24,9 @@ def test_matches_its_authors_in_float64(name, tmp_path):
         assert network.config == networks.PRESETS[name]().config
 
 
-def test_dehazeformer_matches_its_authors():
-    assert largest_error(networks.load(shared("checkpoints/dehazeformer-t.pth")), "dehazeformer", torch.float32) < 1e-4
+@pytest.mark.parametrize(
+    ("name", "file"), [("dehazeformer", "dehazeformer-t"), ("gcanet", "gcanet-dehaze"), ("aodnet", "aodnet")]
+)
+def test_published_weights_match_their_authors(name, file):
+    network = networks.load(shared(f"checkpoints/{file}.pth"))
+    assert network.name == name and largest_error(network, name, torch.float32) < 1e-4

@@ -4,11 +4,13 @@ import shutil
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
 
 from calibration.plan import read_plan
-from runtime import BundleError, FrameError, Restorer
+from runtime import BundleError, FairweatherError, FrameError, Restorer
 from runtime.bundle import Bundle
 from runtime.sizes import Size, parse_size
+from tests.damage import damaged_bytes, damaged_json
 from tests.helpers import ROOT, noise, red_halved
 
 
@@ -27,7 +29,7 @@ def test_a_truncated_file_is_refused(name, bundle):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"format": 2}, "has format 2, and this fairweather reads up to 1"),
+        ({"format": 3}, "has format 3, and this fairweather reads up to 2"),
         ({"weights": "../secret"}, "weights: String should match"),
         ({"graphs": []}, "graphs: List should have at least 1"),
         ({"files": {}}, "has no hash"),
@@ -57,3 +59,40 @@ def test_a_stored_bundle_of_format_1_still_opens():
     assert all(map(Bundle(folder).is_intact, Bundle(folder).manifest.files))
     np.testing.assert_allclose(Restorer(folder, "cpu")(frame), red_halved(frame), atol=1)
     assert read_plan(folder / "plan.json").named("fp16") == ["layers.0/Conv"]
+
+
+STORED = (ROOT / "tests" / "fixtures" / "bundle-format-1" / "manifest.json").read_bytes()
+
+
+@pytest.fixture(scope="module")
+def stored(tmp_path_factory):
+    return shutil.copytree(
+        ROOT / "tests" / "fixtures" / "bundle-format-1", tmp_path_factory.mktemp("stored") / "bundle"
+    )
+
+
+@settings(max_examples=400)
+@given(content=damaged_json(json.loads(STORED)) | damaged_bytes(STORED))
+def test_a_damaged_manifest_is_a_message_or_restores_rightly_from_its_own_folder(stored, content):
+    (stored / "manifest.json").write_bytes(content)
+    try:
+        with Restorer(stored, "cpu") as restore:
+            result = restore(frame := noise(Size(16, 16)))
+    except FairweatherError:
+        return
+    np.testing.assert_allclose(result, red_halved(frame), atol=1)
+    assert all((stored / name).resolve().parent == stored for name in restore.bundle.manifest.files)
+
+
+@pytest.mark.parametrize("name", ["../a", "/etc/passwd", "a/../../b", "..", "a\\b", "C:a", "a\n"])
+def test_a_manifest_names_no_file_outside_its_bundle(name, stored):
+    content = json.loads(STORED)
+    content["files"][name] = content["files"]["weights.bin"]
+    (stored / "manifest.json").write_text(json.dumps(content))
+    with pytest.raises(BundleError, match="String should match"):
+        Bundle(stored)
+
+
+def test_a_bundle_that_needs_no_more_is_written_in_format_1(red_halver):
+    assert json.loads((red_halver() / "manifest.json").read_text()).keys() == json.loads(STORED).keys()
+    assert Bundle(red_halver()).manifest.format == 1

@@ -1,0 +1,62 @@
+"""Arguments that the benchmarks share."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from pathlib import Path
+
+from runtime.arguments import positive_float, positive_int
+from runtime.errors import FrameError
+from runtime.sizes import Size, parse_size
+
+EXTRAS = ("benchmarks", "build", "cpu")
+CORES = len(os.sched_getaffinity(0))
+SOURCE_HELP = "a checkpoint, an ONNX file, 'starter', 'dark-channel', or a network's name for random weights"
+
+
+def size(text: str) -> Size:
+    try:
+        return parse_size(text)
+    except FrameError as error:
+        raise argparse.ArgumentTypeError(str(error)) from error
+
+
+def new_parser(name: str, description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog=f"python -m benchmarks.{name}", description=description)
+    parser.add_argument("--json", type=Path, metavar="FILE", help="the results, with hardware and versions")
+    parser.add_argument("--html", type=Path, metavar="FILE", help="a report in one self-contained page")
+    return parser
+
+
+def add_source_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("source", nargs="?", default="starter", metavar="MODEL|BUNDLE", help=SOURCE_HELP)
+    parser.add_argument("--checkpoint", metavar="MODEL", help="with a bundle: what it was built from")
+    parser.add_argument("--work-size", type=size, metavar="WxH", help="restore at this lower resolution")
+
+
+def add_timing_arguments(parser: argparse.ArgumentParser, seconds: float) -> None:
+    add = parser.add_argument
+    add("--seconds", type=positive_float, default=seconds, help=f"the time budget of each case; default: {seconds}")
+    add("--threads", type=positive_int, default=CORES, help="the same for every case; default: all cores")
+
+
+def add_detection_arguments(parser: argparse.ArgumentParser, required: bool) -> None:
+    add = parser.add_argument
+    add("--images", type=Path, required=required, metavar="DIR", help="frames in bad weather, for the detector")
+    add("--boxes", type=Path, metavar="DIR", help="their Pascal VOC files; default: boxes/ beside them, or --images")
+    add("--clear", type=Path, metavar="DIR", help="the same scenes in clear weather, where they exist")
+    add("--detector", default="facebook/detr-resnet-50", metavar="NAME", help="on Hugging Face, or a folder")
+    add("--confidence", type=share, default=0.5, help="the least that counts as a detection; default: 0.5")
+
+
+def share(text: str) -> float:
+    if not 0 <= float(text) <= 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number from 0 to 1")
+    return float(text)
+
+
+def detection_folders(args: argparse.Namespace) -> tuple[Path, Path, Path | None]:
+    images = args.images / "images" if (args.images / "images").is_dir() else args.images
+    beside = images.parent / "boxes"
+    return images, args.boxes or (beside if beside.is_dir() else images), args.clear

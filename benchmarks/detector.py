@@ -1,0 +1,89 @@
+"""Does a detector see more in restored frames?"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from tqdm import tqdm
+
+import networks
+from benchmarks.boxes import Box, read_boxes, score_boxes
+from benchmarks.restorers import ROUNDED_REFERENCE, open_reference
+from benchmarks.subjects import open_subject
+from benchmarks.tables import Results, Table
+from runtime import FrameError, ModelError, Restorer, restore_picture
+from runtime.fit import Fit
+from runtime.images import Frame, list_files, read_image, resize
+from runtime.pairs import match_pairs
+
+
+class Detector:
+    def __init__(self, name: str) -> None:
+        import transformers
+
+        transformers.logging.set_verbosity_error()
+        try:
+            self.processor = transformers.AutoImageProcessor.from_pretrained(name)
+            self.model = transformers.AutoModelForObjectDetection.from_pretrained(name).eval()
+        except (OSError, ValueError, ImportError) as error:
+            raise ModelError(f"the detector {name} cannot be loaded from Hugging Face or a folder: {error}") from error
+        self.name, self.labels = name, {int(i): label.lower() for i, label in self.model.config.id2label.items()}
+        self.model.to("cuda" if torch.cuda.is_available() else "cpu")
+
+    def __call__(self, frame: Frame) -> list[Box]:
+        inputs = self.processor(images=frame, return_tensors="pt", input_data_format="channels_last")
+        with torch.inference_mode():
+            outputs = self.model(**inputs.to(self.model.device))
+        (found,) = self.processor.post_process_object_detection(outputs, threshold=0, target_sizes=[frame.shape[:2]])
+        parts = (found[key].tolist() for key in ("labels", "boxes", "scores"))
+        return [Box(self.labels[label], tuple(edges), score) for label, edges, score in zip(*parts, strict=True)]
+
+
+def open_restorer(source: str, fit: Fit | None) -> tuple[str, Callable[[Frame], Frame]]:
+    """A bundle on its best backend, or a model's reference at each frame's own size."""
+    if Path(source).is_dir() and source != networks.STARTER:
+        restorer = Restorer(source)
+        return Path(source).name, lambda frame: restore_picture(restorer, frame, fit)
+    subject = open_subject(source)
+    restore = open_reference(subject.whole)
+    return subject.label, lambda frame: restore(frame)[ROUNDED_REFERENCE].astype("uint8")
+
+
+def measure_detection(
+    detector: Any,
+    restorers: Mapping[str, Callable[[Frame], Frame]],
+    folders: tuple[Path, Path, Path | None],
+    threshold: float,
+    results: Results,
+) -> Table:
+    """`folders` hold the frames, their boxes, and any clear frames. Every row scores the same frames."""
+    images, boxes, clear = folders
+    files = list_files(images)
+    twins = {pair.degraded: pair for pair in match_pairs(images, clear)[0]} if clear else {}
+    truth, found = [], defaultdict(list)
+    for path in tqdm(files, desc="Detecting", unit="frame"):
+        with results.leaving_out(path):
+            known, frame = read_boxes(boxes / path.relative_to(images).with_suffix(".xml")), read_image(path)
+            if unknown := {box.label for box in known} - set(detector.labels.values()):
+                raise FrameError(f"{detector.name} has no label {', '.join(map(repr, sorted(unknown)))}")
+            if clear and path not in twins:
+                raise FrameError(f"it has no one clear frame in {clear}")
+            frames = {"Raw": frame, **{f"Restored: {name}": restore(frame) for name, restore in restorers.items()}}
+            frames |= {"Clear": twins[path].read()[1]} if clear else {}
+            seen = {name: detector(resize(x, *frame.shape[1::-1])) for name, x in frames.items()}
+            truth.append(known)
+            for name, detections in seen.items():
+                found[name].append(detections)
+    if not any(truth):
+        raise FrameError("\n  ".join([f"no frame of {images} has boxes in {boxes}", *results.faults[:5]]))
+    rows = [{"frames": name, **score_boxes(truth, detections, threshold)} for name, detections in found.items()]
+    note = (
+        f"{len(truth)} frames, with {detector.name}; the multi-weather paper used YOLOv5. Errors and omissions are "
+        f"false and missed detections at a confidence of {threshold:g} and an IoU of 0.5; the average confidence is "
+        "of the correct ones. AP is COCO's, over the labels that the boxes have."
+    )
+    return Table(f"Detection on {images}", note, rows)

@@ -1,0 +1,31 @@
+"""Count what a model's graph sorts, moves and computes, against the stock export; and give each GPU's lower bound."""
+
+from __future__ import annotations
+
+from benchmarks import arguments
+from export.request import DEFAULT_SIZE
+from runtime.errors import require, run_command
+
+
+def main() -> None:
+    parser = arguments.new_parser("graph", __doc__)
+    parser.add_argument("source", nargs="?", default="starter", metavar="MODEL", help=arguments.SOURCE_HELP)
+    parser.add_argument("--size", type=arguments.size, default=DEFAULT_SIZE, metavar="WxH", help="default: 1280x720")
+    parser.add_argument("--profile", action="store_true", help="also run it on the CPU, and show where the time goes")
+    args = parser.parse_args()
+
+    require(*arguments.EXTRAS)
+    from benchmarks import graph_tables
+    from benchmarks.subjects import open_subject
+    from benchmarks.tables import Results
+
+    subject = open_subject(args.source)
+    with Results(args.json, args.html) as results:
+        results.add(graph_tables.bounds_table(subject, args.size))
+        results.add(graph_tables.cost_table(subject, args.size))
+        if args.profile:
+            results.add(graph_tables.profile_table(subject, args.size, arguments.CORES))
+
+
+if __name__ == "__main__":
+    run_command(main)

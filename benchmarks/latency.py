@@ -1,0 +1,37 @@
+"""Time a model or a bundle on every backend that this machine has, beside PyTorch and the stock ONNX export."""
+
+from __future__ import annotations
+
+from typing import get_args
+
+from benchmarks import arguments
+from export.request import DEFAULT_SIZE
+from runtime.errors import require, run_command
+from runtime.manifest import Precision
+
+_CASES = ("eager", "compile", "form", "stock", "exact", "sampled")
+
+
+def main() -> None:
+    parser = arguments.new_parser("latency", __doc__)
+    arguments.add_source_arguments(parser)
+    arguments.add_timing_arguments(parser, seconds=30)
+    add = parser.add_argument
+    add("--size", type=arguments.size, action="append", metavar="WxH", help="default: the bundle's, else 1280x720")
+    add("--cases", nargs="+", choices=_CASES, default=_CASES, help="default: all. The last two are our lowerings")
+    add("--precision", nargs="+", type=str.lower, choices=get_args(Precision), help="default: fp32, or all on a GPU")
+    args = parser.parse_args()
+
+    require(*arguments.EXTRAS)
+    from benchmarks.speed import measure_latency
+    from benchmarks.subjects import open_arguments
+    from benchmarks.tables import Results
+
+    subject, bundle = open_arguments(args)
+    with Results(args.json, args.html) as results:
+        for size in args.size or ([graph.size for graph in bundle.manifest.graphs] if bundle else [DEFAULT_SIZE]):
+            results.add(measure_latency(subject, bundle, size, args.cases, args.precision, args.threads, args.seconds))
+
+
+if __name__ == "__main__":
+    run_command(main)

@@ -1,0 +1,29 @@
+"""Put the sampled lowering through the gate with its samples at several other pixels. It needs trained weights."""
+
+from __future__ import annotations
+
+from benchmarks import arguments
+from export.request import DEFAULT_SIZE
+from runtime.arguments import positive_int
+from runtime.errors import require, run_command
+
+
+def main() -> None:
+    parser = arguments.new_parser("offsets", __doc__)
+    parser.add_argument("source", nargs="?", default="starter", metavar="MODEL", help="a checkpoint, or 'starter'")
+    parser.add_argument("--size", type=arguments.size, default=DEFAULT_SIZE, metavar="WxH", help="default: 1280x720")
+    parser.add_argument("--count", type=positive_int, default=4, metavar="N", help="default: 4")
+    parser.add_argument("--precision", choices=("fp32", "fp16"), default="fp32")
+    args = parser.parse_args()
+
+    require(*arguments.EXTRAS)
+    from benchmarks.offset_gates import gate_offsets
+    from benchmarks.subjects import open_subject
+    from benchmarks.tables import Results
+
+    with Results(args.json, args.html) as results:
+        results.add(gate_offsets(open_subject(args.source), args.size, args.count, args.precision))
+
+
+if __name__ == "__main__":
+    run_command(main)

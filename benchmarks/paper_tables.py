@@ -1,0 +1,44 @@
+"""The papers' tables as cited data, with this machine's measurements beside them."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from benchmarks import arguments
+from runtime.errors import require, run_command
+
+
+def main() -> None:
+    parser = arguments.new_parser("paper_tables", __doc__)
+    add = parser.add_argument
+    add("--quick", action="store_true", help="the smaller size and a few runs, without Histoformer")
+    add("--checkpoint", nargs="+", action="extend", default=[], metavar="MODEL", help="trained weights, to be scored")
+    add("--data", type=Path, metavar="DIR", help="holds any of sots-outdoor, nh-haze, outdoor-rain, snow100k, raindrop")
+    arguments.add_timing_arguments(parser, seconds=10)
+    arguments.add_detection_arguments(parser, required=False)
+    args = parser.parse_args()
+    if args.data and not args.data.is_dir():
+        parser.error(f"--data {args.data} is not a folder")
+
+    require(*arguments.EXTRAS)
+    from benchmarks import beside_papers as beside
+    from benchmarks import detector, papers
+    from benchmarks.subjects import open_subject
+    from benchmarks.tables import Results
+
+    trained = [open_subject(given) for given in dict.fromkeys(["dark-channel", *args.checkpoint, "starter"])]
+    with Results(args.json, args.html) as results:
+        rows, sizes = beside.timed_subjects(trained, args.quick), beside.SIZES[: 1 if args.quick else 2]
+        times = [beside.running_times(rows, size, args.threads, args.seconds, results) for size in sizes]
+        scored = [results.add(beside.quality_table(cited, args.data, trained, results)) for cited in papers.QUALITY]
+        if plot := beside.quality_against_latency(times[0], scored[0]):
+            results.plots["Quality against latency"] = plot
+        results.add(beside.detection_table())
+        if args.images:
+            restorers = dict(detector.open_restorer(subject.given, None) for subject in trained)
+            judge, folders = detector.Detector(args.detector), arguments.detection_folders(args)
+            results.add(detector.measure_detection(judge, restorers, folders, args.confidence, results))
+
+
+if __name__ == "__main__":
+    run_command(main)

@@ -1,0 +1,93 @@
+"""When parity fails: the first block whose result is farther from the reference's than the reference's own noise."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from functools import partial
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from calibration.emulation import round_every_half
+from calibration.graphs import FLOAT, HALF, Builder, as_image, block_of, open_session, shape_of, tidy
+from export.onnx_network import OnnxNetwork
+from export.sort_noise import HalfKeySorts
+from export.tracing import trace
+from export.wrapper import own_name
+from networks import restore_values
+from runtime.images import Frame
+from runtime.sizes import Size
+
+#: For each block, the shape of its result and an even sample of it, in the order in which blocks end.
+_Results = dict[str, tuple[tuple[int, ...], NDArray[np.float32]]]
+
+_SAMPLE = 8191
+#: A block diverges when its error is above this many times the noise, and above what FP16's rounding explains.
+_TIMES_THE_NOISE, _LEAST_ERROR = 4, 0.01
+
+
+def _places(count: int) -> NDArray[np.int64]:
+    return np.arange(count) if count <= _SAMPLE else np.random.default_rng(0).integers(count, size=_SAMPLE)
+
+
+def _of_module(network: nn.Module, frame: Frame) -> _Results:
+    found: _Results = {}
+
+    def keep(name: str, _: nn.Module, __: object, result: object) -> None:
+        if name and isinstance(result, Tensor):
+            found.pop(name, None)
+            found[name] = tuple(result.shape), result.flatten()[_places(result.numel())].float().numpy()
+
+    with ExitStack() as hooks:
+        for name, module in network.named_modules():
+            hooks.enter_context(module.register_forward_hook(partial(keep, own_name(name))))
+        restore_values(network, frame)
+    return found
+
+
+def _of_graph(model: ir.Model, frame: Frame) -> _Results:
+    model, ends = model.clone(), dict[str, ir.Value]()
+    for node in model.graph:
+        parts = block_of(node).split(".")
+        # A cast is named after the node that reads it, and a weight's quantiser after nothing.
+        if node.op_type not in ("Cast", "QuantizeLinear", "DequantizeLinear") and node.outputs[0].dtype in (
+            FLOAT,
+            HALF,
+        ):
+            for name in (".".join(parts[:depth]) for depth in range(len(parts), 0, -1)):
+                ends.pop(name, None)
+                ends[name] = node.outputs[0]
+    for name, value in ends.items():
+        op = Builder(model.graph, f"{name}/sample")
+        sample = op("Gather", op("Reshape", value, [-1]), _places(int(np.prod(shape_of(value)))).tolist())
+        model.graph.outputs.append(op.cast(sample, FLOAT))
+        model.graph.insert_after(value.producer(), op.nodes)  # type: ignore[arg-type]
+    samples = open_session(round_every_half(tidy(model))).run(None, as_image(frame))[1:]
+    return {name: (shape_of(value), sample) for (name, value), sample in zip(ends.items(), samples, strict=True)}
+
+
+def _errors(results: _Results, expected: _Results) -> dict[str, float]:
+    return {
+        name: float(np.nan_to_num(np.linalg.norm(results[name][1] - x) / (np.linalg.norm(x) + 1e-12), nan=np.inf))
+        for name, (shape, x) in expected.items()
+        if name in results and results[name][0] == shape
+    }
+
+
+def first_divergence(network: nn.Module, graph: ir.Model, frame: Frame) -> tuple[str, float] | None:
+    """The block, and its error as a share of its result. `graph` is the network's, with its precisions applied."""
+    noise = HalfKeySorts("shuffled")
+    if any(isinstance(module, OnnxNetwork) for module in network.modules()):
+        plain = trace(network, Size(*frame.shape[1::-1]))
+        expected, disturbed = _of_graph(plain, frame), _of_graph(noise.disturb_graph(lambda: plain), frame)
+    else:
+        expected = _of_module(network, frame)
+        with noise:
+            disturbed = _of_module(network, frame)
+    floors = _errors(disturbed, expected)
+    for name, error in _errors(_of_graph(graph, frame), expected).items():
+        if error > max(_TIMES_THE_NOISE * floors.get(name, 0), _LEAST_ERROR):
+            return name, error
+    return None
