@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import transformers
 from tqdm import tqdm
 
 import networks
@@ -21,14 +22,40 @@ from runtime.images import Frame, list_files, read_image, resize
 from runtime.pairs import match_pairs
 
 
+def _resnet_names() -> dict[str, str]:
+    """From timm's ResNet-50 to Transformers' own."""
+    names = {}
+    for theirs, ours, index in (("conv", "convolution", 0), ("bn", "normalization", 1)):
+        names[rf"\.model\.{theirs}1\."] = f".model.embedder.embedder.{ours}."
+        for stage in range(4):
+            block, stem = rf"\.layer{stage + 1}\.(\d+)\.", rf".encoder.stages.{stage}.layers.\1."
+            names |= {rf"{block}{theirs}{i + 1}\.": f"{stem}layer.{i}.{ours}." for i in range(3)}
+            names[rf"{block}downsample\.{index}\."] = f"{stem}shortcut.{ours}."
+    return names
+
+
+def _load_model(name: str) -> Any:
+    """DETR's backbone is saved for timm, which needs a torchvision built for this PyTorch. Their own needs none."""
+    config, renames = transformers.AutoConfig.from_pretrained(name), None
+    if (
+        config.model_type == "detr"
+        and getattr(config.backbone_config, "backbone", None) == "resnet50"
+        and not config.dilation
+    ):
+        config.backbone_config, renames = transformers.ResNetConfig(out_features=["stage4"]), _resnet_names()
+    load = transformers.AutoModelForObjectDetection.from_pretrained
+    model, report = load(name, config=config, key_mapping=renames, output_loading_info=True)
+    if report["missing_keys"]:
+        raise ValueError(f"it lacks {len(report['missing_keys'])} weights, such as {min(report['missing_keys'])}")
+    return model.eval()
+
+
 class Detector:
     def __init__(self, name: str) -> None:
-        import transformers
-
         transformers.logging.set_verbosity_error()
         try:
             self.processor = transformers.AutoImageProcessor.from_pretrained(name)
-            self.model = transformers.AutoModelForObjectDetection.from_pretrained(name).eval()
+            self.model = _load_model(name)
         except (OSError, ValueError, ImportError) as error:
             raise ModelError(f"the detector {name} cannot be loaded from Hugging Face or a folder: {error}") from error
         self.name, self.labels = name, {int(i): label.lower() for i, label in self.model.config.id2label.items()}

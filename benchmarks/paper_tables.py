@@ -22,7 +22,7 @@ def main() -> None:
 
     require(*arguments.EXTRAS)
     from benchmarks import beside_papers as beside
-    from benchmarks import detector, papers
+    from benchmarks import papers
     from benchmarks.subjects import open_subject
     from benchmarks.tables import Results
 
@@ -35,6 +35,8 @@ def main() -> None:
             results.plots["Quality against latency"] = plot
         results.add(beside.detection_table())
         if args.images:
+            from benchmarks import detector
+
             restorers = dict(detector.open_restorer(subject.given, None) for subject in trained)
             judge, folders = detector.Detector(args.detector), arguments.detection_folders(args)
             results.add(detector.measure_detection(judge, restorers, folders, args.confidence, results))

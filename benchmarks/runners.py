@@ -76,7 +76,9 @@ def _lane_run(lane: Any, frame: Frame, keep: object) -> Run:
 
     with (context := cuda.Context(0)).current():
         memory = cuda.DeviceMemory(context, frame.nbytes)
-        cuda.call("cuMemcpyHtoDAsync", memory.address, frame.ctypes.data, frame.nbytes, DEFAULT_STREAM)
+        np.copyto(pinned := cuda.pinned_array(context, frame.shape, frame.dtype), frame)
+        cuda.call("cuMemcpyHtoDAsync", memory.address, pinned.ctypes.data, frame.nbytes, DEFAULT_STREAM)
+        cuda.call("cuStreamSynchronize", DEFAULT_STREAM)
     source = DeviceView(memory.address, frame.shape, frame.dtype, None, owner=(memory, keep))
     target = view_of(lane.new_result(), DEFAULT_STREAM)
 

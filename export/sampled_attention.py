@@ -46,9 +46,11 @@ class Curves(nn.Module):
         sets, channels, count = v.shape
         per_head = channels // heads
 
-        by_bin = attention.weights(q1, k1, bin_wise=True)
+        by_bin = attention.weights(q1, k1, bin_wise=True).to(v.dtype)
         # Neighbours in a long sort are all but equal, so the phases collapse into one.
-        by_frequency = attention.weights(q2, k2, bin_wise=False).reshape(-1, per_head, heads, per_head, heads)
+        by_frequency = (
+            attention.weights(q2, k2, bin_wise=False).to(v.dtype).reshape(-1, per_head, heads, per_head, heads)
+        )
         by_frequency = by_frequency.sum(4).mean(2).reshape(sets, heads, per_head, per_head)
 
         def product(bin_weights: Tensor, bins: Tensor, values: Tensor) -> Tensor:

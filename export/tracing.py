@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import ast
+import gc
 import logging
 import re
 import warnings
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import onnx_ir as ir
 import torch
@@ -47,11 +50,23 @@ def trace(module: nn.Module, size: Size) -> ir.Model:
     return tidy(model)
 
 
+@contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """The exporter makes millions of small objects, and a fifth of its time would go to scanning them."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
 def _export(module: nn.Module, size: Size) -> ir.Model:
     for chatty in ("torch.onnx", "onnxscript"):
         logging.getLogger(chatty).setLevel(logging.ERROR)
     try:
-        with warnings.catch_warnings(), torch.no_grad():
+        with warnings.catch_warnings(), torch.no_grad(), _no_garbage_collection():
             warnings.simplefilter("ignore")
             program = torch.onnx.export(
                 module,

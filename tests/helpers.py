@@ -1,8 +1,12 @@
+import importlib
+import io
 import os
 import subprocess
 import sys
 import warnings
+from contextlib import redirect_stdout
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -149,3 +153,10 @@ def to_onnx(module, path, example=None, dynamo=False, opset=18, dynamic=False):
         options = {"input_names": ["x"], "dynamo": dynamo, "opset_version": opset, "verbose": False}
         torch.onnx.export(module.eval(), (example,), written := path.with_suffix(".onnx"), **options, **free)
     return written.rename(path)
+
+
+def run_main(module, *arguments):
+    """A command in this process, sparing PyTorch's import. Returns what it prints; raises what it would report."""
+    with mock.patch.object(sys, "argv", [module, *map(str, arguments)]), redirect_stdout(printed := io.StringIO()):
+        importlib.import_module(module).main()
+    return printed.getvalue()

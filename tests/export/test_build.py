@@ -13,7 +13,6 @@ from torch import nn
 
 import networks
 import weather
-from export import build as building
 from export import staging
 from export.build import build
 from export.reference import Reference
@@ -169,7 +168,7 @@ def test_a_full_disk_leaves_the_old_bundle(checkpoint, tmp_path, monkeypatch):
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(building, "write_manifest", full)
+    monkeypatch.setattr("export.records.write_manifest", full)
     with pytest.raises(OSError, match="No space"):
         quick(checkpoint, tmp_path / "b", precision="fp16")
     assert snapshot(tmp_path / "b") == before

@@ -101,7 +101,11 @@ def test_the_tensorrt_that_can_build_here_is_chosen(capabilities, target, asked,
 
 @pytest.mark.parametrize(
     ("target", "asked", "cause"),
-    [("rtx3090", "classic", "no such GPU"), ("orin", "rtx", "does not run on orin"), ("rtx3090", None, r"\.\[rtx\]")],
+    [
+        ("rtx3090", "classic", "no such GPU"),
+        ("orin", "rtx", "does not run on orin"),
+        ("rtx3090", None, r"fairweather\[rtx\]"),
+    ],
 )
 def test_what_cannot_build_here_is_refused(target, asked, cause, monkeypatch):
     machine(monkeypatch, [], classic="10.16")

@@ -103,13 +103,14 @@ def clamped_to_the_sample(network, monkeypatch):
         if not self.sampling.samples(x[0, 0].numel(), self.heads):
             return super(SampledAttention, self).mix(x)
         v = self.v_dwconv(self.v(x)).flatten(2)
-        (q1, k1, q2, k2), sample = self._sample(x, v)
+        qk, samples = self._sample(x, v)
+        q1, k1, q2, k2, sample = (part[:1] for part in (*qk, samples))
         start, span = sample[..., :1], (sample[..., -1:] - sample[..., :1]).clamp(min=1e-12)
         product = self.path(q1, k1, sample, True) * self.path(q2, k2, sample, False)
         return self.lookup(v, start, span, refine(tabulate((sample - start) * (1023 / span), product, 1024)))
 
     monkeypatch.setattr(SampledAttention, "mix", mix)
-    return through(deployable(network, LEAN))
+    return through(deployable(network, THOROUGH))
 
 
 WRONG = {

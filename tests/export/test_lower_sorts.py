@@ -9,7 +9,7 @@ from export.engines import run_builder
 from export.sort_files import lower_file
 from export.targets import choose_toolchain
 from runtime import BackendError, ModelError
-from tests.helpers import Function, command, succeeds, to_onnx
+from tests.helpers import Function, run_main, to_onnx
 
 POINTS = torch.randint(50, (2, 30_000, 4), generator=torch.Generator().manual_seed(0)).float()
 
@@ -26,7 +26,7 @@ def run(path, points=POINTS):
 @pytest.mark.parametrize(("dynamo", "opset"), [(False, 11), (True, 20)])
 def test_a_top_k_of_20000_then_builds_and_gives_the_same_points(dynamo, opset, tmp_path):
     source = to_onnx(Function(best_points), tmp_path / "a.onnx", example=POINTS, dynamo=dynamo, opset=opset)
-    succeeds(command("export.lower_sorts", source, "--out", target := tmp_path / "b.onnx"))
+    run_main("export.lower_sorts", source, "--out", target := tmp_path / "b.onnx")
     np.testing.assert_array_equal(run(target), run(source))
     toolchain = choose_toolchain("rtx3090", "rtx")
     run_builder(target, tmp_path / "b.engine", toolchain)
@@ -51,5 +51,5 @@ def test_a_dynamic_length_must_be_fixed(tmp_path):
             lower_file(source, tmp_path / "b.onnx", shapes)
     with pytest.raises(ModelError, match="the model itself"):
         lower_file(source, source, {})
-    succeeds(command("export.lower_sorts", source, "--out", tmp_path / "b.onnx", "--shape", "x=2x30000x4"))
+    run_main("export.lower_sorts", source, "--out", tmp_path / "b.onnx", "--shape", "x=2x30000x4")
     np.testing.assert_array_equal(run(tmp_path / "b.onnx"), run(source))

@@ -16,7 +16,7 @@ from networks import restore_frame
 from runtime import FairweatherError, LivePipeline, ModelError, ParityError, Restorer, restore_picture
 from runtime.parity import psnr
 from runtime.sizes import Size
-from tests.helpers import Function, command, halve_red, noise, red_halved, refusal, small, succeeds, to_onnx
+from tests.helpers import Function, halve_red, noise, red_halved, run_main, small, to_onnx
 
 QUICK = {"size": "64x48", "target": "cpu", "gate_frames": 2}
 ENGINE = {**QUICK, "target": "rtx3090", "tensorrt": "rtx"}
@@ -58,7 +58,7 @@ def test_external_data_is_read_and_a_change_in_it_is_seen(tmp_path):
     model = onnx.load(to_onnx(halve_red(), tmp_path / "a.onnx"))
     onnx.save(model, tmp_path / "a.onnx", save_as_external_data=True, location="a.data", size_threshold=0)
     options = ["--out", tmp_path / "b", "--target", "cpu", "--gate-frames", 1]
-    assert "64x48 passed" in succeeds(command("export.build_engine", tmp_path / "a.onnx", *options))
+    assert "64x48 passed" in run_main("export.build_engine", tmp_path / "a.onnx", *options)
     (tmp_path / "a.data").write_bytes(np.eye(3, dtype=np.float32).tobytes())
     bundle = export.build_bundle(tmp_path / "a.onnx", tmp_path / "b", target="cpu", gate_frames=1)
     np.testing.assert_array_equal(restored(bundle, noise()), noise())
@@ -207,7 +207,8 @@ def test_a_file_that_is_not_picture_to_picture(function, example, cause, tmp_pat
 @pytest.mark.parametrize("content", [b"", b"version https://git-lfs.github.com/spec/v1\n"])
 def test_a_file_that_is_not_onnx(content, tmp_path):
     (tmp_path / "a.onnx").write_bytes(content)
-    assert "a.onnx" in refusal(command("export.build_engine", tmp_path / "a.onnx", "--out", tmp_path / "b"))
+    with pytest.raises(ModelError, match=r"a\.onnx"):
+        export.build_bundle(tmp_path / "a.onnx", tmp_path / "b")
 
 
 @pytest.mark.parametrize(
@@ -242,7 +243,7 @@ def test_a_work_size_keeps_the_frames_detail(work, tmp_path):
 def test_a_work_size_reports_its_cost(tmp_path):
     torch.save(small("compact").state_dict(), tmp_path / "a.pth")
     options = ["--size", "64x48", "--work-size", "32x24", "--target", "cpu", "--gate-frames", 2]
-    printed = succeeds(command("export.build_engine", tmp_path / "a.pth", "--out", tmp_path / "b", *options))
+    printed = run_main("export.build_engine", tmp_path / "a.pth", "--out", tmp_path / "b", *options)
     with Restorer(tmp_path / "b", "cpu") as restore:
         (cost,) = restore.bundle.manifest.work_size.costs
         fog = np.load(tmp_path / "b" / "64x48.goldens.npz")["frames"][0]

@@ -2,12 +2,14 @@ import json
 import shutil
 
 import numpy as np
+import png
 import pytest
 from PIL import Image
 
 from runtime import FrameError
 from runtime.batch import plan_tasks
 from runtime.images import read_image, write_image
+from runtime.parity import psnr
 from tests.helpers import command, noise, red_halved, refusal, shared, snapshot, succeeds
 
 NO_BUILD_TOOLS = ("torch", "onnx", "onnx_ir", "onnxscript", "scipy", "skimage", "av")
@@ -116,3 +118,16 @@ def test_every_awkward_file_is_restored(red_halver, tmp_path):
     succeeds(command("runtime.restore", red_halver(), folder, "--fit", "resize", "--out", tmp_path))
     sources = [path for path in folder.rglob("*") if path.suffix in (".png", ".jpg")]
     assert len(list(tmp_path.rglob("*.png"))) == len(sources) > 60
+
+
+def test_every_png_of_the_suite_is_read_as_another_decoder_composes_it():
+    for path in shared("data/awkward/pngsuite").glob("*.png"):
+        width, height, rows, info = png.Reader(bytes=path.read_bytes()).asRGBA()
+        values = np.array(list(rows)).reshape(height, width, 4) / (2 ** info["bitdepth"] - 1)
+        over_white = 255 * (values[..., :3] * values[..., 3:] + 1 - values[..., 3:])
+        np.testing.assert_allclose(read_image(path), over_white, atol=2, err_msg=path.name)
+
+
+def test_every_exif_orientation_of_one_photo_comes_out_upright():
+    upright, *others = map(read_image, sorted(shared("data/awkward/exif").glob("*.jpg")))
+    assert all(psnr(other, upright) > 25 for other in others)
