@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
 from matplotlib.figure import Figure
 
 import networks
@@ -33,11 +34,15 @@ _PAPER, _HERE = "the paper, whole set", "measured here, on a sample"
 def timed_subjects(trained: Sequence[Subject], quick: bool) -> dict[str, str | None]:
     """For each row, what is timed: a checkpoint of just that form where there is one, else random weights."""
 
+    def shapes(network: torch.nn.Module) -> dict[str, torch.Size]:
+        return {key: tensor.shape for key, tensor in network.state_dict().items()}
+
     def best(name: str | None) -> str | None:
         if name not in networks.PRESETS:
             return name
-        config = networks.PRESETS[name]().config if any(x.name in name for x in trained) else None
-        return next((x.given for x in trained if config and getattr(x.whole, "config", None) == config), name)
+        with torch.device("meta"):
+            wanted = shapes(networks.PRESETS[name]())
+        return next((subject.given for subject in trained if shapes(subject.whole) == wanted), name)
 
     rows = {
         title: best(name) for title, name in (papers.DEHAZERS | _ADDED).items() if not (quick and name == "histoformer")

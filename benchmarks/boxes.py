@@ -16,6 +16,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from runtime.errors import FrameError
+from runtime.sizes import Size
 
 #: Where VOC's names differ from COCO's.
 _COCO_NAMES = {"aeroplane": "airplane", "motorbike": "motorcycle", "sofa": "couch", "tvmonitor": "tv"}
@@ -31,7 +32,7 @@ class Box:
     difficult: bool = False
 
 
-def read_boxes(path: Path) -> list[Box]:
+def read_boxes(path: Path, size: Size) -> list[Box]:
     def box(item: ElementTree.Element) -> Box:
         label = item.findtext("name", "").strip().lower()
         edges = tuple(float(item.findtext(f"bndbox/{edge}", "")) for edge in ("xmin", "ymin", "xmax", "ymax"))
@@ -42,6 +43,9 @@ def read_boxes(path: Path) -> list[Box]:
     try:
         if (root := ElementTree.parse(path).getroot()).tag != "annotation":
             raise ValueError(f"its root is <{root.tag}>")
+        stated = Size(*(int(float(root.findtext(f"size/{side}") or 0)) for side in Size._fields))
+        if all(stated) and stated != size:
+            raise ValueError(f"it is for a frame of {stated}, and the frame is {size}")
         return list(map(box, root.findall("object")))
     except (OSError, ValueError, LookupError, ElementTree.ParseError) as error:
         raise FrameError(f"{path} cannot be read as Pascal VOC boxes: {error}") from error

@@ -20,6 +20,7 @@ from runtime import FrameError, ModelError, Restorer, restore_picture
 from runtime.fit import Fit
 from runtime.images import Frame, list_files, read_image, resize
 from runtime.pairs import match_pairs
+from runtime.sizes import Size
 
 
 def _resnet_names() -> dict[str, str]:
@@ -42,7 +43,10 @@ def _load_model(name: str) -> Any:
         and getattr(config.backbone_config, "backbone", None) == "resnet50"
         and not config.dilation
     ):
-        config.backbone_config, renames = transformers.ResNetConfig(out_features=["stage4"]), _resnet_names()
+        config.backbone_config, renames = (
+            transformers.ResNetConfig.from_dict({"out_features": ["stage4"]}),
+            _resnet_names(),
+        )
     load = transformers.AutoModelForObjectDetection.from_pretrained
     model, report = load(name, config=config, key_mapping=renames, output_loading_info=True)
     if report["missing_keys"]:
@@ -94,14 +98,15 @@ def measure_detection(
     truth, found = [], defaultdict(list)
     for path in tqdm(files, desc="Detecting", unit="frame"):
         with results.leaving_out(path):
-            known, frame = read_boxes(boxes / path.relative_to(images).with_suffix(".xml")), read_image(path)
+            size = Size(*(frame := read_image(path)).shape[1::-1])
+            known = read_boxes(boxes / path.relative_to(images).with_suffix(".xml"), size)
             if unknown := {box.label for box in known} - set(detector.labels.values()):
                 raise FrameError(f"{detector.name} has no label {', '.join(map(repr, sorted(unknown)))}")
             if clear and path not in twins:
                 raise FrameError(f"it has no one clear frame in {clear}")
             frames = {"Raw": frame, **{f"Restored: {name}": restore(frame) for name, restore in restorers.items()}}
             frames |= {"Clear": twins[path].read()[1]} if clear else {}
-            seen = {name: detector(resize(x, *frame.shape[1::-1])) for name, x in frames.items()}
+            seen = {name: detector(resize(x, *size)) for name, x in frames.items()}
             truth.append(known)
             for name, detections in seen.items():
                 found[name].append(detections)

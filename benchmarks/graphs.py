@@ -58,11 +58,11 @@ def stock_graph(subject: Subject, size: Size) -> Path:
             warnings.simplefilter("ignore")
             torch.onnx.export(subject.whole, (torch.rand(1, 3, size.height, size.width),), path, verbose=False)
 
-    return _cached((subject.sha256, size, source_sha256("networks")), write)
+    return _cached((subject.identity, size, source_sha256("networks")), write)
 
 
 def _key(subject: Subject, size: Size, sampling: Sampling | None) -> object:
-    return subject.sha256, size, subject.work_size, sampling, source_sha256("calibration", "export", "networks")
+    return subject.identity, size, subject.work_size, sampling, source_sha256("calibration", "export", "networks")
 
 
 def float_graph(subject: Subject, size: Size, sampling: Sampling | None) -> ir.Model:

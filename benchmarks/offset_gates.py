@@ -21,7 +21,7 @@ from runtime.sizes import Size
 
 
 def gate_offsets(subject: Subject, size: Size, count: int, precision: Precision) -> Table:
-    reference = Reference(subject.whole, subject.sha256 + source_sha256("networks", "export/sort_noise.py"))
+    reference = Reference(subject.whole, subject.identity + source_sha256("networks", "export/sort_noise.py"))
     cases = gate.prepare_cases(
         gate.gate_scenes(weather.ordinary_scenes(*size), DEFAULT_GATE_FRAMES), reference, Formats()
     )

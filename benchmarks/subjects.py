@@ -9,10 +9,11 @@ from pathlib import Path
 
 import onnx_ir as ir
 import torch
+from pydantic import TypeAdapter
 from torch import nn
 
 import networks
-from export.conventions import Conventions
+from export.conventions import CONVENTIONS, Conventions
 from export.network_graph import sampling_of
 from export.own_models import open_source
 from export.sampling import THOROUGH, Sampling
@@ -29,7 +30,8 @@ class Subject:
     given: str
     name: str
     whole: nn.Module
-    sha256: str
+    #: Stands for the weights, in caches.
+    identity: str
     work_size: Size | None = None
 
     @property
@@ -57,12 +59,13 @@ def checkpoint_of(name: str) -> str | Path:
 
 
 def open_subject(given: str, bundle: Bundle | None = None, work_size: Size | None = None) -> Subject:
-    source = open_source(checkpoint_of(given), Conventions())
+    recorded = ir.load(bundle.file(bundle.manifest.graphs[0].onnx)).metadata_props if bundle else {}
+    source = open_source(checkpoint_of(given), TypeAdapter(Conventions).validate_json(recorded.get(CONVENTIONS, "{}")))
     if bundle and source.sha256 != bundle.manifest.checkpoint_sha256:
         raise BundleError(f"{bundle.path} was not built from {given}")
     if bundle and (work := bundle.manifest.work_size):
         work_size = Size(work.width, work.height)
-    return Subject(given, source.name, source.network, source.sha256, work_size)
+    return Subject(given, source.name, source.network, source.identity or source.sha256, work_size)
 
 
 def open_arguments(args: argparse.Namespace) -> tuple[Subject | None, Bundle | None]:

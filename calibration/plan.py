@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import difflib
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Final, Literal
 
 import onnx_ir as ir
 from pydantic import BeforeValidator, Field, ValidationError
 
+from calibration.graphs import block_of, name_of
 from calibration.half import FP16_MAX, is_float, unsafe_in_half
 from calibration.layers import weight_layers
 from runtime.bundle import first_fault
@@ -20,6 +21,8 @@ from runtime.manifest import Precision, Record
 PLAN_FORMAT: Final = 2
 #: Under this key a graph lists the layers that it has merged into others. A plan may name them, to no effect.
 ABSORBED = "fairweather.absorbed"
+#: After a block's name, it stands for the nodes of that block, which differ with the frame size and the lowering.
+REST_OF_BLOCK = "/*"
 LARGEST_PLAN = 64 << 20
 
 
@@ -62,6 +65,15 @@ class Plan(Record):
             if layer.precision != "fp32"
         }
         return self.model_copy(update={"layers": {**self.layers, **layers}})
+
+    def in_fp32(self, model: ir.Model) -> set[str]:
+        """The nodes that are named so, or that have no entry of their own and lie in a block that is."""
+        entries = ((name_of(node), f"{block_of(node)}{REST_OF_BLOCK}") for node in model.graph)
+        found = {name: self.layers.get(name) or self.layers.get(block) for name, block in entries}
+        return {name for name, entry in found.items() if entry and entry.precision == "fp32"}
+
+    def with_fp32(self, names: Iterable[str]) -> Plan:
+        return self.model_copy(update={"layers": {**self.layers, **dict.fromkeys(names, Layer(precision="fp32"))}})
 
     def without(self, names: Collection[str]) -> Plan:
         sections = {title: getattr(self, title) for title in SECTIONS}
@@ -107,8 +119,9 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def check_plan(plan: Plan, models: Sequence[ir.Model]) -> None:
     """Names the first entry that does not fit these graphs of one network."""
-    nodes = {node.name or "" for model in models for node in model.graph if is_float(node)}
+    nodes = {name_of(node) for model in models for node in model.graph if is_float(node)}
     plan = plan.without({name for model in models for name in model.metadata_props.get(ABSORBED, "").split()} - nodes)
+    nodes |= {name.partition("/")[0] + REST_OF_BLOCK for name in nodes}
     always_fp32 = {name for model in models for name in unsafe_in_half(model)}
     channels = {name: layer.channels for model in models for name, layer in weight_layers(model).items()}
     for name in (*plan.layers, *plan.equalisation, *plan.input_means):

@@ -12,7 +12,7 @@ import onnx_ir as ir
 from calibration.graphs import block_of, name_of
 from calibration.half import is_float
 from calibration.layers import weight_layers
-from calibration.plan import PLAN_FORMAT, SECTIONS, Layer, Plan
+from calibration.plan import PLAN_FORMAT, REST_OF_BLOCK, SECTIONS, Plan
 
 _NOW_CONVOLUTIONS = re.compile(r"(\.(expand|contract))/MatMul$")
 #: These saw the map shuffled, with a quarter of the channels.
@@ -42,6 +42,6 @@ def upgrade_plan(plan: Plan, models: Sequence[ir.Model]) -> Plan:
         old = _REWRITTEN.fullmatch(name)
         if old and name not in layers and onnx.defs.has(old[2]) and entry.precision == "fp32":
             del sections["layers"][name]
-            heirs = (name_of(node) for node in nodes if block_of(node) in (old[1], f"{old[1]}.mish"))
-            sections["layers"] |= dict.fromkeys((heir for heir in heirs if heir not in layers), Layer(precision="fp32"))
+            blocks = {old[1], f"{old[1]}.mish"}.intersection(map(block_of, nodes))
+            sections["layers"] |= {block + REST_OF_BLOCK: entry for block in sorted(blocks)}
     return Plan.model_validate(sections)

@@ -31,7 +31,7 @@ QUANTISER_OPTIONS = {
 
 def apply_plan(model: ir.Model, plan: Plan) -> ir.Model:
     """A copy of an FP32 graph in the plan's precisions."""
-    return to_half(quantise(model, plan), also_fp32=plan.named("fp32"))
+    return to_half(quantise(model, plan), also_fp32=plan.in_fp32(model))
 
 
 def quantise(model: ir.Model, plan: Plan) -> ir.Model:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import json
 import logging
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from calibration.plan_upgrade import upgrade_plan
 from calibration.quantise import apply_plan
 from export import gate, planning
 from export.classic_rules import classic_faults
+from export.conventions import CONVENTIONS
 from export.divergence import first_divergence
 from export.engines import add_engines
 from export.frame_io import take_frames
@@ -107,6 +109,8 @@ class _Builder:
             for size in job.sizes:
                 scenes = gate.gate_scenes(job.ordinary_scenes(size), job.request.gate_frames)
                 self.cases[size] = gate.prepare_cases(scenes, self.reference, self.formats)
+        if job.source.is_users_own and gate.is_implausible(self.cases[job.sizes[0]][0]):
+            logger.warning("The model's own result is flat or mostly clipped. Is --value-range right?")
         # INT8 starts from a graph that passed in FP16, so that its budget never hides a lowering's fault.
         passed = self._pass_in_float(models)
         if job.precision == "int8":
@@ -119,7 +123,9 @@ class _Builder:
     def _export(self, size: Size, sampling: Sampling | None) -> ir.Model:
         logger.info(f"Exporting {size}")
         with self._timed("export"):
-            return network_graph(self.job.network, sampling, size)
+            model = network_graph(self.job.network, sampling, size)
+        model.metadata_props[CONVENTIONS] = json.dumps(asdict(self.job.request.conventions))
+        return model
 
     def _export_all(self, sampling: Sampling | None) -> Models:
         return {size: self._export(size, sampling) for size in self.job.sizes}

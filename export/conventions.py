@@ -8,6 +8,8 @@ from typing import Literal
 
 from runtime.errors import ModelError
 
+#: A graph records them under this key, as JSON.
+CONVENTIONS = "fairweather.conventions"
 LARGEST_MULTIPLE = 512
 
 

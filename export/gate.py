@@ -81,6 +81,15 @@ def check_fall_in_psnr(goldens: Sequence[Golden], budget: Int8Budget) -> None:
         raise ParityError(f"PSNR against the ground truth falls by {fall:.2f} dB; it may fall by {budget.max_loss}")
 
 
+def is_implausible(case: Case) -> bool:
+    """Whether the reference looks as if it had been given the wrong range, which parity cannot show."""
+
+    def is_ruined(frame: Frame) -> bool:
+        return bool(frame.std(axis=(0, 1)).max() < 2 or ((frame == 0) | (frame == 255)).mean() > 0.5)
+
+    return is_ruined(case.reference) and not is_ruined(case.scene.frame)
+
+
 def is_blind(cases: Sequence[Case]) -> bool:
     return any(case.floor["psnr"] < BLIND_BELOW_DB for case in cases if not case.scene.hard)
 

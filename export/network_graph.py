@@ -37,7 +37,7 @@ def sampling_of(model: ir.Model) -> Sampling | None:
 
 def deployed_graph(model: ir.Model, plan: Plan | None) -> ir.Model:
     """A copy in the plan's precisions, or in FP32, with the rewrites that would hide layers from a plan."""
-    model, in_fp32 = (quantise(model, plan), set(plan.named("fp32"))) if plan else (model, set())
+    model, in_fp32 = (quantise(model, plan), plan.in_fp32(model)) if plan else (model, set())
     model = model.clone()
     for node in model.graph:
         if node.name in in_fp32:

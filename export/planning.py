@@ -14,10 +14,10 @@ from tqdm import tqdm
 from calibration.budget import Int8Budget
 from calibration.frames import spread
 from calibration.graphs import block_of, name_of
-from calibration.half import is_float
+from calibration.half import is_float, unsafe_in_half
 from calibration.layers import multiply_accumulates, weight_layers
 from calibration.overflow import overflowing_nodes
-from calibration.plan import Layer, Plan
+from calibration.plan import REST_OF_BLOCK, Layer, Plan
 from calibration.search import Search
 from calibration.statistics import collect_statistics
 from calibration.trials import Probe, Trials
@@ -48,9 +48,8 @@ def find_overflow(job: Job, models: Mapping[Size, ir.Model], cases: Mapping[Size
 def unmended_overflow(job: Job, models: Mapping[Size, ir.Model], cases: Mapping[Size, Sequence[Case]]) -> str:
     """A clause that names the nodes which the user's plan leaves to overflow, if there are any."""
     assert job.plan is not None
-    found = {
-        name: peak for name, peak in find_overflow(job, models, cases).items() if name not in job.plan.named("fp32")
-    }
+    safe = set().union(*map(job.plan.in_fp32, models.values()))
+    found = {name: peak for name, peak in find_overflow(job, models, cases).items() if name not in safe}
     nodes = ", ".join(f"{name} ({peak:.3g})" for name, peak in found.items())
     return f"; these nodes meet values too large for FP16, so put them in fp32: {nodes}" if found else ""
 
@@ -59,17 +58,20 @@ def half_plan(models: Mapping[Size, ir.Model], overflow: Mapping[str, float]) ->
     for name, peak in overflow.items():
         logger.info(f"  {name} stays in FP32: it meets values of {peak:.3g}")
     layers = {name: Layer(precision="fp16") for model in models.values() for name in weight_layers(model)}
-    return Plan(layers={**layers, **dict.fromkeys(overflow, Layer(precision="fp32"))})
+    return Plan(layers=layers).with_fp32(overflow)
 
 
 def with_more_fp32(plan: Plan, model: ir.Model, suspect: str | None) -> Iterator[tuple[str, Plan]]:
     """Ever more careful plans, for when FP16 fails the gate. Early rounding matters most: all that follows grows it."""
-    nodes = list(filter(is_float, model.graph))
+    safe, layers = unsafe_in_half(model), weight_layers(model)
+    nodes = [node for node in model.graph if is_float(node) and node.name not in safe]
 
     def keeping(count: int, within: str = "") -> Plan:
         chosen = (node for node in nodes[:count] if f"{block_of(node)}.".startswith(within))
-        return Plan(layers={**plan.layers, **dict.fromkeys(map(name_of, chosen), Layer(precision="fp32"))})
+        return plan.with_fp32(name_of(x) if x.name in layers else block_of(x) + REST_OF_BLOCK for x in chosen)
 
+    if not nodes:
+        return
     if suspect:
         yield suspect, keeping(len(nodes), f"{suspect}.")
     work = np.cumsum([multiply_accumulates(node) for node in nodes])

@@ -76,7 +76,7 @@ def make_request(model: str | Path | nn.Module, out: str | Path, **options: Any)
     own = taken(*(option.name for option in fields(Conventions)))
     conventions = Conventions(**{**own, "value_range": tuple(own.get("value_range", (0, 1)))})
     sizes = options.pop("size", [])
-    sizes = tuple(map(as_size, sizes if isinstance(sizes, list) else [sizes]))
+    sizes = tuple(map(as_size, [sizes] if isinstance(sizes, str) or any(isinstance(x, int) for x in sizes) else sizes))
     options |= {name: Path(value) for name, value in taken("frames", "ground_truth", "plan").items() if value}
     options |= {name: as_size(value) for name, value in taken("work_size").items() if value is not None}
     return Request(Path(out), model, sizes, formats=formats, conventions=conventions, **options)

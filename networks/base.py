@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Mapping, Sequence
+from itertools import chain
 from typing import Any, ClassVar
 
 import numpy as np
@@ -68,7 +69,7 @@ def mentions(keys: Collection[str], text: str) -> bool:
 
 def restore_values(network: nn.Module, frame: NDArray[np.uint8]) -> NDArray[np.floating]:
     """One 8-bit RGB frame through a network, on its device and in its precision: in [0, 1], and not yet rounded."""
-    weight = next(network.parameters(), torch.empty(0))
+    weight = next(filter(torch.is_floating_point, chain(network.parameters(), network.buffers())), torch.empty(0))
     with torch.inference_mode():
         image = torch.from_numpy(frame.transpose(2, 0, 1)[None].copy()).to(weight) / 255
         restored = network(image)[0].permute(1, 2, 0)

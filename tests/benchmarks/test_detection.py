@@ -6,7 +6,7 @@ import skimage.data
 from benchmarks.boxes import Box, read_boxes, score_boxes
 from runtime import FrameError
 from runtime.images import write_image
-from tests.helpers import run_main
+from tests.helpers import SMALL, run_main
 
 CAR, FAR = (0, 0, 10, 10), (50, 50, 60, 60)
 
@@ -29,14 +29,23 @@ def test_errors_omissions_confidence_and_ap():
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_boxes_as_editors_save_them(encoding, tmp_path):
     (tmp_path / "a.xml").write_text(voc((" Motorbike ", (" 1.5", 2, 3, 4))), encoding, newline="\r\n")
-    assert read_boxes(tmp_path / "a.xml") == [Box("motorcycle", (1.5, 2, 3, 4))]
+    assert read_boxes(tmp_path / "a.xml", SMALL) == [Box("motorcycle", (1.5, 2, 3, 4))]
 
 
-@pytest.mark.parametrize("text", ["", "<html/>", voc(("car", (5, 5, 1, 9))), voc(("car", ("1,5", 2, 3, 4)))])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "<html/>",
+        "<annotation><size><width>48</width><height>64</height></size></annotation>",
+        voc(("car", (5, 5, 1, 9))),
+        voc(("car", ("1,5", 2, 3, 4))),
+    ],
+)
 def test_boxes_that_cannot_be_read(text, tmp_path):
     (tmp_path / "a.xml").write_text(text)
     with pytest.raises(FrameError, match=r"a\.xml cannot be read"):
-        read_boxes(tmp_path / "a.xml")
+        read_boxes(tmp_path / "a.xml", SMALL)
 
 
 def test_the_real_detector_finds_a_cat_in_raw_restored_and_clear_frames(tmp_path):

@@ -16,6 +16,7 @@ from benchmarks.timing import OUT_OF_MEMORY, Case, time_cases
 from benchmarks.torch_runners import half_form
 from calibration.graphs import Builder, tidy
 from calibration.placement import int8_layers
+from networks.dehazeformer import DehazeFormer
 from runtime.bundle import Bundle
 from runtime.devices import Gpu
 from tests.helpers import SMALL, noise, run_main, save, small
@@ -126,3 +127,11 @@ def test_the_graph_growth_and_offsets_commands(tmp_path):
     assert "True" in run_main("benchmarks.offsets", checkpoint, *sizes, "--count", 1)
     run_main("benchmarks.growth", checkpoint, *sizes, "--seconds", 0.05, "--plot", tmp_path / "a.png")
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_checkpoint_is_timed_in_its_formsrow_only_if_it_has_that_form(tmp_path):
+    forms = {"whole": DehazeFormer(), "cut": small("gcanet")}
+    whole, cut = (str(save(network, tmp_path / f"{name}.safetensors")) for name, network in forms.items())
+    rows = beside_papers.timed_subjects([open_subject(whole), open_subject(cut)], quick=True)
+    assert (rows["DehazeFormer-T"], rows["GCANet"], rows["cut.safetensors"]) == (whole, "gcanet", cut)
+    assert "Histoformer" not in rows

@@ -8,6 +8,7 @@ import torch
 from playwright.sync_api import sync_playwright
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
+import export
 import networks
 import weather
 from benchmarks import beside_papers, papers
@@ -20,7 +21,7 @@ from runtime.images import write_image
 from runtime.pairs import Pair, find_pairs
 from runtime.parity import psnr
 from runtime.sizes import Size
-from tests.helpers import SMALL, noise, run_main, save, shared, small
+from tests.helpers import SMALL, Function, noise, run_main, save, shared, small, to_onnx
 from tests.videos import write_video
 from training.losses import ssim
 
@@ -150,3 +151,11 @@ def test_the_report_in_a_browser(tmp_path):
         before = page.locator(".slider").first.screenshot()
         page.locator("input").first.fill("100")
         assert page.locator(".slider").first.screenshot() != before
+
+
+def test_an_onnx_files_reference_has_its_bundles_conventions(tmp_path):
+    path = to_onnx(Function(lambda x: x + 10), tmp_path / "a.onnx")
+    bundle = export.build_bundle(path, tmp_path / "b", target="cpu", gate_frames=1, value_range=(0, 255))
+    np.testing.assert_array_equal(
+        networks.restore_frame(open_subject(str(path), bundle).whole, noise() // 2), noise() // 2 + 10
+    )

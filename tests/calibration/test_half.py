@@ -9,6 +9,7 @@ from calibration.graphs import FLOAT, HALF, inputs_of, open_session
 from calibration.half import to_half
 from export.channel_attention import LateCosineScores
 from export.deployable import deployable
+from export.map_layers import PlanarNorm
 from export.network_graph import network_graph
 from export.sampling import LEAN, THOROUGH
 from export.short_sorts import shorten_sorts
@@ -37,7 +38,7 @@ def norm_written_out(x):
     return centred / ((centred * centred).mean(1, keepdim=True) + 1e-5).sqrt()
 
 
-@pytest.mark.parametrize("norm", [ChannelNorm(4), norm_written_out])
+@pytest.mark.parametrize("norm", [ChannelNorm(4), PlanarNorm(4), norm_written_out])
 def test_a_channel_norm_of_large_values(norm):
     image = np.array([300, -300, 300.0]).reshape(1, 3, 1, 1)
     network = Function(lambda x, *_: norm(torch.cat([x, x[:, 1:2]], dim=1)), *[norm][: isinstance(norm, ChannelNorm)])

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import export
+from calibration.plan import read_plan
 from export.graph_files import load_graph
 from export.short_sorts import sorts
 from networks import restore_frame
@@ -182,10 +183,18 @@ def test_a_block_that_fp16_cannot_hold_stays_in_fp32(as_file, tmp_path, caplog):
     network = nn.Sequential(halve_red(), Function(lambda x: (x + 1000) * 2 - 2000), halve_red())
     model = to_onnx(network, tmp_path / "a.onnx") if as_file else network
     bundle = export.build_bundle(model, tmp_path / "b", precision="fp16", **QUICK)
+    plan = read_plan(bundle.path / "plan.json")
+    assert "Keeping 1 in FP32" in caplog.text and (plan.named("fp32"), len(plan.named("fp16"))) == (["1/*"], 2)
     assert (
-        "Keeping 1 in FP32" in caplog.text
-        and '"2.layers.0/Conv": {"precision": "fp16"}' in (bundle.path / "plan.json").read_text()
+        export.build_bundle(model, tmp_path / "c", plan=bundle.path / "plan.json", **QUICK).manifest.precision == "fp16"
     )
+
+
+def test_a_result_that_suggests_the_wrong_range_is_pointed_out(tmp_path, caplog):
+    export.build_bundle(Function(lambda x: x + 10), tmp_path / "b", value_range=(0, 255), **QUICK)
+    assert "Is --value-range right" not in caplog.text
+    export.build_bundle(Function(lambda x: x + 10), tmp_path / "b", **QUICK)
+    assert "Is --value-range right" in caplog.text
 
 
 @pytest.mark.parametrize(
