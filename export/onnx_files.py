@@ -10,12 +10,13 @@ import onnx_ir as ir
 import onnxscript.optimizer
 from onnx_ir.passes import common
 
-from calibration.graphs import FLOAT, HALF, name_of, tidy
+from calibration.graphs import FLOAT, HALF, constant_of, has_static_shapes, name_of, tidy
 from export.graph_files import OPSET, load_graph
 from runtime.errors import ModelError
 
 #: A graph is handed to ONNX Runtime as one protobuf message, which holds less than 2 GiB.
 LARGEST_WEIGHTS = 1900 << 20
+_LARGEST_FOLDED, _LONGEST_SHAPE = 1 << 18, 64
 _OTHER_FLOATS = (HALF, ir.DataType.BFLOAT16, ir.DataType.DOUBLE)
 
 
@@ -83,13 +84,28 @@ def fix_shapes(model: ir.Model, shapes: Mapping[str, Sequence[int]]) -> ir.Model
     for node in model.graph if shapes else ():  # An exporter may have left its example's shapes on them.
         for value in node.outputs:
             value.shape = None
-    return fold_constants(tidy(model))
+    before = len(model.graph) + 1
+    while True:  # Each round of folding can give shape inference more to go on.
+        unknown = sum(not has_static_shapes(node) for node in fold_constants(tidy(model)).graph)
+        if unknown == 0 or unknown >= before:
+            return model
+        before = unknown
+
+
+def _is_small_fill(node: ir.Node) -> bool | None:
+    """The folder leaves every ConstantOfShape by default, and the TorchScript exporter builds each padding from one."""
+    shape = constant_of(node.inputs[0]) if node.op_type == "ConstantOfShape" else None
+    return True if shape is not None and shape.prod() <= _LONGEST_SHAPE else None
 
 
 def fold_constants(model: ir.Model) -> ir.Model:
     # Weights may be sliced or transposed here, so the limits are above the largest; none may be expanded.
     onnxscript.optimizer.fold_constants(
-        model, onnx_shape_inference=True, input_size_limit=1 << 24, output_size_limit=1 << 18
+        model,
+        onnx_shape_inference=True,
+        input_size_limit=1 << 24,
+        output_size_limit=_LARGEST_FOLDED,
+        should_fold=_is_small_fill,
     )
     common.RemoveUnusedNodesPass()(model)
     common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)

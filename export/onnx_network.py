@@ -13,7 +13,7 @@ import onnx_ir as ir
 import torch
 from torch import Tensor, nn
 
-from calibration.graphs import FLOAT, has_static_shapes, open_session, shape_of
+from calibration.graphs import FLOAT, open_session, shape_of
 from export.onnx_files import fix_shapes, in_fp32, in_our_opset, read_model
 from export.short_sorts import STABLE, sorts
 from export.sort_noise import active_watcher
@@ -57,9 +57,6 @@ class OnnxNetwork(nn.Module):
 
     def _static(self, model: ir.Model, size: Size) -> ir.Model:
         static = fix_shapes(in_our_opset(model), {self.input_name: (1, 3, size.height, size.width)})
-        for _ in range(3):  # Each round of folding can give shape inference more to go on.
-            if not all(map(has_static_shapes, static.graph)):
-                fix_shapes(static, {})
         output = static.graph.outputs[0]
         if output.shape is None or not output.shape.is_static():  # Its operators are named later, with all the faults.
             blank = {self.input_name: np.zeros((1, 3, size.height, size.width), np.float32)}

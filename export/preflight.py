@@ -20,7 +20,7 @@ def preflight(model: ir.Model, for_tensorrt: bool) -> None:
         # A shape that is unknown is the fault of the first node that has one, not of all that follow.
         follows = not all(value.shape is not None and value.shape.is_static() for value in inputs_of(node))
         own = [] if has_static_shapes(node) or follows else [NOT_STATIC]
-        faults = [x for x in faults_of(node) if x != NOT_STATIC] if for_tensorrt else []
+        faults = [x for x in faults_of(node) if x != NOT_STATIC] if for_tensorrt and node.op_type != "Shape" else []
         for fault in faults or own:
             places[fault].append(name_of(node))
     if places:

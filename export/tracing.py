@@ -110,12 +110,12 @@ def _put_in(network: OnnxNetwork, stand_in: ir.Node, model: ir.Model) -> None:
 
 def _module_in(name: str) -> str:
     """As the TorchScript exporter names its nodes: "/body/body.0/conv/Conv" is in body.0.conv."""
-    path = ""
+    path: list[str] = []
     for part in filter(None, name.split("/")[:-1]):
-        parent = part.partition(".")[0]
-        repeats = parent != part and f".{path}".endswith(f".{parent}")
-        path = path.removesuffix(parent) + part if repeats else f"{path}.{part}"
-    return path.lstrip(".")
+        atoms = part.split(".")  # A numbered module repeats the end of its parent's path.
+        repeated = next((n for n in range(len(atoms) - 1, 0, -1) if path[-n:] == atoms[:n]), 0)
+        path += atoms[repeated:]
+    return ".".join(path)
 
 
 def _name_nodes(model: ir.Model, fp32_modules: set[str]) -> None:

@@ -55,6 +55,16 @@ def test_an_onnx_file_of_any_exporter_and_opset(dynamo, opset, dynamic, tmp_path
     assert '"up.1/Conv"' in (bundle.path / "plan.json").read_text()
 
 
+@pytest.mark.parametrize(
+    ("name", "layer"), [("histoformer", "encoder.0.0.attention.qkv"), ("dehazeformer", "stages.1.1.qk")]
+)
+def test_a_whole_network_from_the_torchscript_exporter(name, layer, tmp_path):
+    """Its paddings and windows are computed from shapes, in long chains that must all be folded."""
+    path = to_onnx(small(name), tmp_path / "a.onnx", opset=13, dynamic=name == "dehazeformer")
+    bundle = export.build_bundle(path, tmp_path / "b", **{**ENGINE, "gate_frames": 1})
+    assert bundle.manifest.graphs[0].engines and f"{layer}/Conv" in read_plan(bundle.path / "plan.json").layers
+
+
 def test_external_data_is_read_and_a_change_in_it_is_seen(tmp_path):
     model = onnx.load(to_onnx(halve_red(), tmp_path / "a.onnx"))
     onnx.save(model, tmp_path / "a.onnx", save_as_external_data=True, location="a.data", size_threshold=0)
