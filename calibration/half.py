@@ -2,12 +2,24 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection
 
 import numpy as np
 import onnx_ir as ir
 
-from calibration.graphs import FLOAT, HALF, MOVES_DATA, Builder, constant_of, inputs_of, name_of, tidy
+from calibration.graphs import (
+    FLOAT,
+    HALF,
+    MOVES_DATA,
+    Builder,
+    constant_of,
+    has_static_shapes,
+    inputs_of,
+    name_of,
+    shape_of,
+    tidy,
+)
 
 #: A node with this metadata key computes in FP32 whatever the plan says.
 ALWAYS_FP32 = "fairweather.fp32"
@@ -79,7 +91,7 @@ def _has_odd_constant(node: ir.Node) -> bool:
 def to_half(model: ir.Model, also_fp32: Collection[str] = ()) -> ir.Model:
     """A copy in FP16, but for the unsafe nodes and those named. Its inputs and outputs keep their types."""
     model = model.clone()
-    graph, in_fp32 = model.graph, unsafe_in_half(model) | set(also_fp32)
+    graph, in_fp32 = model.graph, _rounding_early(model.graph, unsafe_in_half(model) | set(also_fp32))
     casts = Builder(graph, "to_half")
     converted: dict[tuple[ir.Value, ir.DataType], ir.Value] = {}
 
@@ -100,7 +112,7 @@ def to_half(model: ir.Model, also_fp32: Collection[str] = ()) -> ir.Model:
         if node.op_type == "Resize":  # Its scales are always FP32.
             floats = {0: floats[0]}
         dtype = FLOAT if node.name in in_fp32 else HALF
-        if node.op_type in MOVES_DATA and _moves_only_halves(floats.values()):
+        if node.op_type in MOVES_DATA and _moves_only_halves(floats.values()) and not _is_flag(node, in_fp32):
             dtype = HALF
         if node.op_type == "Cast":
             if node.outputs[0].dtype != FLOAT or not floats:  # To or from an index, which is never rounded.
@@ -120,6 +132,25 @@ def to_half(model: ir.Model, also_fp32: Collection[str] = ()) -> ir.Model:
             graph.outputs[index].name = name
             graph.append(casts.nodes[-1])
     return tidy(model)
+
+
+def _rounding_early(graph: ir.Graph, in_fp32: set[str]) -> set[str]:
+    """A node that only moves values which are then rounded may as well move them rounded: half the bytes."""
+    for node in reversed(graph):
+        if node.op_type in MOVES_DATA - {"TopK"} and node.name in in_fp32 and has_static_shapes(node):
+            result, sources = node.outputs[0], [x for x in inputs_of(node) if x.dtype == FLOAT and x.shape is not None]
+            readers = [reader for value in node.outputs for reader in value.consumers()]
+            is_rounded = not any(x.name in in_fp32 or x.op_type == "Cast" for x in readers)
+            is_rounded &= not any(value.is_graph_output() for value in node.outputs)
+            if is_rounded and all(math.prod(shape_of(x)) <= math.prod(shape_of(result)) for x in sources):
+                in_fp32 = in_fp32 - {name_of(node)}
+    return in_fp32
+
+
+def _is_flag(node: ir.Node, in_fp32: Collection[str]) -> bool:
+    """A transpose costs nothing next to its matrix product, so no cast may come between them."""
+    readers = node.outputs[0].consumers()
+    return node.op_type == "Transpose" and all(x.op_type == "MatMul" and x.name in in_fp32 for x in readers)
 
 
 def _moves_only_halves(values: Collection[ir.Value]) -> bool:

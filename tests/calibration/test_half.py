@@ -71,6 +71,17 @@ def test_no_index_passes_through_fp16_and_the_keys_do(sampling):
     assert FLOAT not in {node.inputs[0].dtype for node in nodes if node.op_type == "TopK"}
 
 
+def test_whole_maps_are_gathered_and_scattered_in_fp16():
+    network = Function(lambda x, block, last: last(block(x)), HistogramAttention(3, 1), identity_layer())
+    nodes = [
+        node
+        for node in to_half(network_graph(network, LEAN, Size(131, 127))).graph
+        if node.op_type.endswith("Elements")
+    ]
+    whole = [node.outputs[0] for node in nodes if node.outputs[0].shape[-1] == 131 * 127]
+    assert [value.dtype for value in whole] == [HALF] * 4
+
+
 def identity_layer():
     layer = torch.nn.Conv2d(3, 3, 1, bias=False)
     layer.weight.data = torch.eye(3)[..., None, None]
