@@ -62,13 +62,20 @@ def stock_graph(subject: Subject, size: Size) -> Path:
 
 
 def _key(subject: Subject, size: Size, sampling: Sampling | None) -> object:
-    return subject.identity, size, subject.work_size, sampling, source_sha256("calibration", "export", "networks")
+    return (
+        subject.identity,
+        size,
+        subject.work_size,
+        subject.shuffles_ties,
+        sampling,
+        source_sha256("calibration", "export", "networks"),
+    )
 
 
 def float_graph(subject: Subject, size: Size, sampling: Sampling | None) -> ir.Model:
     def write(path: Path) -> None:
         logger.info(f"Exporting {subject.label} at {size}")
-        ir.save(network_graph(subject.at(size), sampling, size), path)
+        ir.save(network_graph(subject.at(size), sampling, size, subject.shuffles_ties), path)
 
     return load_graph(_cached(_key(subject, size, sampling), write))
 

@@ -14,7 +14,7 @@ from torch import nn
 
 import networks
 from export.conventions import CONVENTIONS, Conventions
-from export.network_graph import sampling_of
+from export.network_graph import SHUFFLES_TIES, sampling_of
 from export.own_models import open_source
 from export.sampling import THOROUGH, Sampling
 from export.work_size import AtWorkSize
@@ -33,6 +33,7 @@ class Subject:
     #: Stands for the weights, in caches.
     identity: str
     work_size: Size | None = None
+    shuffles_ties: bool = False
 
     @property
     def label(self) -> str:
@@ -65,7 +66,9 @@ def open_subject(given: str, bundle: Bundle | None = None, work_size: Size | Non
         raise BundleError(f"{bundle.path} was not built from {given}")
     if bundle and (work := bundle.manifest.work_size):
         work_size = Size(work.width, work.height)
-    return Subject(given, source.name, source.network, source.identity or source.sha256, work_size)
+    return Subject(
+        given, source.name, source.network, source.identity or source.sha256, work_size, SHUFFLES_TIES in recorded
+    )
 
 
 def open_arguments(args: argparse.Namespace) -> tuple[Subject | None, Bundle | None]:

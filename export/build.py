@@ -34,6 +34,7 @@ from export.reference import try_size
 from export.request import Request
 from export.sampling import LEAN, THOROUGH, Sampling
 from export.staging import exclusive, existing_bundle, staged
+from networks.histogram_attention import HistogramAttention
 from runtime.bundle import Bundle
 from runtime.errors import BackendError, ParityError
 from runtime.manifest import Golden
@@ -85,6 +86,7 @@ class _Builder:
     def __init__(self, job: Job, folder: Path) -> None:
         self.job, self.folder, self.formats = job, folder, job.request.formats
         self.reference = job.reference()
+        self.shuffles_ties = False
         self.seconds: dict[str, float] = {}
         self.cases: dict[Size, list[gate.Case]] = {}
 
@@ -123,7 +125,7 @@ class _Builder:
     def _export(self, size: Size, sampling: Sampling | None) -> ir.Model:
         logger.info(f"Exporting {size}")
         with self._timed("export"):
-            model = network_graph(self.job.network, sampling, size)
+            model = network_graph(self.job.network, sampling, size, self.shuffles_ties)
         model.metadata_props[CONVENTIONS] = json.dumps(asdict(self.job.request.conventions))
         return model
 
@@ -144,12 +146,23 @@ class _Builder:
             try:
                 return replace(attempt, goldens=self._gate(models, attempt.plan, self.cases))
             except gate.Refusal as refusal:
+                if self._may_shuffle_ties(refusal.case):
+                    logger.warning(
+                        f"The gate fails on a frame full of ties: {refusal}. Shuffling ties before each sort"
+                    )
+                    self.shuffles_ties = True
+                    models = self._export_all(attempt.sampling)
+                    continue
                 if attempt.sampling is None or (insists and attempt.sampling is THOROUGH):
                     return self._pass_with_more_fp32(attempt, refusal)
                 sampling = THOROUGH if attempt.sampling is LEAN else None
                 taken = "thorough samples" if sampling else "the exact lowering"
                 logger.warning(f"With {attempt.sampling.name} samples the gate fails: {refusal}. Taking {taken}")
                 models = self._export_all(sampling)
+
+    def _may_shuffle_ties(self, case: gate.Case) -> bool:
+        has_attention = any(type(module) is HistogramAttention for module in self.job.network.modules())
+        return has_attention and not self.shuffles_ties and gate.is_full_of_ties(case)
 
     def _pass_with_more_fp32(self, failed: _Passed, refusal: gate.Refusal) -> _Passed:
         suspect, finding = self._diagnose(failed.models, failed.plan, refusal)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterable
+from functools import partial
 from typing import TypeVar
 
 import torch
@@ -72,12 +73,13 @@ def copy_of(network: _Module, shared: Iterable[Tensor] = ()) -> _Module:
     return copy.deepcopy(network, computed | {id(tensor): tensor for tensor in shared})
 
 
-def deployable(network: _Module, sampling: Sampling | None) -> _Module:
+def deployable(network: _Module, sampling: Sampling | None, shuffles_ties: bool = False) -> _Module:
     """A copy for a batch of one, which shares the network's weights. With no `sampling`, every rewrite is exact."""
     network = copy_of(network, shared=(*network.parameters(), *network.buffers()))
     for name, module in list(network.named_modules()):
         if type(module) is HistogramAttention:
-            network.set_submodule(name, SampledAttention(module, sampling) if sampling else ExactAttention(module))
+            form = partial(SampledAttention, sampling=sampling) if sampling else ExactAttention
+            network.set_submodule(name, form(module, shuffles_ties=shuffles_ties))
         elif type(module) is DualScaleFeedForward:
             network.set_submodule(name, UnshuffledFeedForward(module))
         elif _is_channel_attention_stage(module):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -21,8 +22,9 @@ class Filters(nn.Module):
 
 
 class ExactAttention(HistogramPaths):
-    def __init__(self, source: HistogramAttention) -> None:
+    def __init__(self, source: HistogramAttention, shuffles_ties: bool = False) -> None:
         super().__init__(source.temperature)
+        self.shuffles_ties = shuffles_ties
         # v apart from q and k in every form, so that a precision plan names the same layers at every frame size.
         parts = [4 * source.qkv.in_channels, source.qkv.in_channels]
         self.qk, self.v = map(Filters, source.qkv.weight.split(parts))
@@ -49,7 +51,15 @@ class ExactAttention(HistogramPaths):
 
     def mix(self, x: Tensor) -> Tensor:
         """From the map with its rows and columns sorted to the product of the two paths, in pixel order."""
-        v, order = self.v_dwconv(self.v(x)).flatten(2).sort(dim=2)
+        v, order = self._sort(self.v_dwconv(self.v(x)).flatten(2))
         q1, k1, q2, k2 = (part.gather(2, order) for part in self.qk_everywhere(x))
         product = self.path(q1, k1, v, bin_wise=True) * self.path(q2, k2, v, bin_wise=False)
         return product.scatter(2, order, product)
+
+    def _sort(self, v: Tensor) -> tuple[Tensor, Tensor]:
+        """Ties that keep their order make a flat region's rank its position, and the attention then paints bands."""
+        if not self.shuffles_ties:
+            return v.sort(dim=2)
+        visit = torch.tensor(np.random.default_rng(0).permutation(v.shape[2]), dtype=torch.int32, device=v.device)
+        v, order = v.index_select(2, visit).sort(dim=2)
+        return v, visit.index_select(0, order.flatten()).view(order.shape)

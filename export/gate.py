@@ -90,6 +90,11 @@ def is_implausible(case: Case) -> bool:
     return is_ruined(case.reference) and not is_ruined(case.scene.frame)
 
 
+def is_full_of_ties(case: Case) -> bool:
+    frame = case.scene.frame
+    return bool((frame[1:] == frame[:-1]).all(axis=2).mean() > 0.4)
+
+
 def is_blind(cases: Sequence[Case]) -> bool:
     return any(case.floor["psnr"] < BLIND_BELOW_DB for case in cases if not case.scene.hard)
 

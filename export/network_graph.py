@@ -18,13 +18,15 @@ from export.tracing import trace
 from export.wrapper import own_name
 from runtime.sizes import Size
 
-_SAMPLING = "fairweather.sampling"
+_SAMPLING, SHUFFLES_TIES = "fairweather.sampling", "fairweather.shuffles_ties"
 
 
-def network_graph(network: nn.Module, sampling: Sampling | None, size: Size) -> ir.Model:
+def network_graph(network: nn.Module, sampling: Sampling | None, size: Size, shuffles_ties: bool = False) -> ir.Model:
     """Its layers are the ones that a plan names."""
-    model = trace(form := deployable(network, sampling), size)
+    model = trace(form := deployable(network, sampling, shuffles_ties), size)
     model.metadata_props[ABSORBED] = " ".join(f"{own_name(name)}/Conv" for name in absorbed_layers(form))
+    if shuffles_ties:
+        model.metadata_props[SHUFFLES_TIES] = "1"
     if sampling and is_sampled(model):
         model.metadata_props[_SAMPLING] = sampling.name
     return keep_picture_in_fp32(shorten_sorts(model))

@@ -83,8 +83,8 @@ def _tail_reads(highest: bool, heads: int, pixels: int, count: int, length: int)
 class SampledAttention(ExactAttention):
     """Takes a batch of one."""
 
-    def __init__(self, source: HistogramAttention, sampling: Sampling) -> None:
-        super().__init__(source)
+    def __init__(self, source: HistogramAttention, sampling: Sampling, shuffles_ties: bool = False) -> None:
+        super().__init__(source, shuffles_ties)
         self.sampling = sampling
         # Each filter of the 1x1 convolution times its own 3x3 kernel, over (row, column, channel).
         merged = self.qk_dwconv.weight.flatten(1)[:, :, None] * self.qk.weight.flatten(1)[:, None]

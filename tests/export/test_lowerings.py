@@ -42,7 +42,7 @@ def relative_error(result, expected):
 @pytest.mark.parametrize(("channels", "heads", "size"), [(8, 1, (12, 10)), (12, 4, (7, 9)), (9, 3, (5, 5))])
 def test_the_exact_block_is_the_reference(channels, heads, size):
     block, x = HistogramAttention(channels, heads).double(), torch.randn(1, channels, *size).double()
-    assert relative_error(ExactAttention(block)(x), block(x)) < 1e-12
+    assert all(relative_error(ExactAttention(block, shuffles)(x), block(x)) < 1e-12 for shuffles in (False, True))
 
 
 @pytest.mark.parametrize("name", SMALL_NETWORKS)
