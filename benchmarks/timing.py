@@ -23,7 +23,9 @@ from runtime.device_report import MOST_RUNS, percentiles
 from runtime.images import Frame
 
 OUT_OF_MEMORY = "ran out of memory"
-_LONGEST_OPENING, _TURN, _WARM_UPS = 3600, 0.25, 2
+#: In seconds.
+_LONGEST_OPENING, _LONGEST_CLOSING, _TURN = 3600, 5, 0.25
+_WARM_UPS = 2
 
 
 @dataclass(eq=False)
@@ -49,7 +51,7 @@ class Case:
             "compute_ms": compute["p50"],
             "frame_ms": whole["p50"],
             "p99_ms": whole["p99"],
-            "range_ms": "{:.4g} to {:.4g}".format(*1000 * np.quantile(np.array(self.runs)[:, 1], [0, 1])),
+            "range_ms": "{:.5g} to {:.5g}".format(*1000 * np.quantile(np.array(self.runs)[:, 1], [0, 1])),
             "fps": float(f"{1000 / whole['p50']:.3g}"),
             "runs": len(self.runs),
             "peak_mb": self.peak_mb,
@@ -122,6 +124,9 @@ class _Worker:
                 return
 
     def close(self) -> None:
+        with suppress(ConnectionError):
+            self._pipe.send(None)
+        self._process.join(_LONGEST_CLOSING)
         self._process.kill()
         self._process.join()
 

@@ -18,7 +18,9 @@ def test_it_is_small_and_suits_int8():
 
 def test_the_demo_builds_an_engine_and_clears_each_weather(tmp_path):
     succeeds(command("export.demo", "--out", tmp_path))
-    assert Bundle(tmp_path / "bundle").manifest.graphs[0].engines
+    manifest = Bundle(tmp_path / "bundle").manifest
+    # At this size the white frame passes only with its ties shuffled.
+    assert manifest.graphs[0].engines and manifest.sort == "sampled"
     before, after = (np.hsplit(row, 3) for row in np.vsplit(read_image(tmp_path / "before-after.jpg"), 2))
     for scene, raw, restored in zip(weather.ordinary_scenes(640, 360), before, after, strict=True):
         assert psnr(restored, scene.clean) > psnr(raw, scene.clean) + 3, scene.name
