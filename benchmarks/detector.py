@@ -98,7 +98,7 @@ def measure_detection(
     truth, found = [], defaultdict(list)
     for path in tqdm(files, desc="Detecting", unit="frame"):
         with results.leaving_out(path):
-            size = Size(*(frame := read_image(path)).shape[1::-1])
+            size = Size.of(frame := read_image(path))
             known = read_boxes(boxes / path.relative_to(images).with_suffix(".xml"), size)
             if unknown := {box.label for box in known} - set(detector.labels.values()):
                 raise FrameError(f"{detector.name} has no label {', '.join(map(repr, sorted(unknown)))}")

@@ -57,7 +57,7 @@ def _mean(values: Iterable[float]) -> float | None:
 def measure_flicker(subject: Subject | None, restorer: Restorer | None, video: Path, most: int) -> Table:
     if (count := min(most, count_frames(video))) < 2:
         raise FrameError(f"flicker needs at least two frames of {video}")
-    size = Size(*next(read_frames(video, [0])).shape[1::-1])
+    size = Size.of(next(read_frames(video, [0])))
     restorers = [open_bundle(restorer)] if restorer and (subject is None or size in restorer.sizes) else []
     if subject:
         restorers += [open_reference(subject.at(size))]

@@ -64,7 +64,7 @@ def measure_loss(bundle: Bundle, checkpoint: str, pairs: Sequence[Pair], calibra
     frames = UserFrames(calibration) if calibration else None
     by_size = defaultdict(list)
     for pair in pairs:
-        by_size[Size(*pair.read()[0].shape[1::-1])].append(pair)
+        by_size[Size.of(pair.read()[0])].append(pair)
 
     rows: dict[str, list[dict[str, float]]] = defaultdict(list)
     for size, group in tqdm(by_size.items(), desc="Scoring", unit="size"):

@@ -91,7 +91,7 @@ def _lane_run(lane: Any, frame: Frame, keep: object) -> Run:
 
 
 def open_bundles_engine(frame: Frame, threads: int, path: Path, backend_name: str) -> Run:
-    bundle, size = Bundle(path), Size(*frame.shape[1::-1])
+    bundle, size = Bundle(path), Size.of(frame)
     backend = open_backend(bundle, backend_name, 0)
     lane = backend.open_lane(next(graph for graph in bundle.manifest.graphs if graph.size == size))
     return _lane_run(lane, np.ascontiguousarray(bundle.manifest.formats.rgb_to_input(frame)), backend)
@@ -111,5 +111,5 @@ def open_new_engine(frame: Frame, threads: int, graph: Path, flavour: Flavour) -
         runtime = tensorrt.Runtime(log := tensorrt.Logger(tensorrt.Logger.WARNING))
         engine = runtime.deserialize_cuda_engine(content)
         scale = engine.get_tensor_shape("restored")[0] // len(frame)
-        lane = CudaLane(context, engine.create_execution_context(), Formats(), Size(*frame.shape[1::-1]), scale)
+        lane = CudaLane(context, engine.create_execution_context(), Formats(), Size.of(frame), scale)
     return _lane_run(lane, frame, (log, runtime, engine))

@@ -123,7 +123,7 @@ def _repeat(video: Path, target: Path, times: int) -> None:
 
 def video_memory(video: Path, folder: Path) -> list[dict[str, int]]:
     """The restore command on a video, and on ten times its length."""
-    bundle, rows = small_bundle(folder, Size(*next(read_frames(video, [0])).shape[1::-1])), []
+    bundle, rows = small_bundle(folder, Size.of(next(read_frames(video, [0])))), []
     for times in (1, 10):
         _repeat(video, source := folder / f"{times}.mp4", times)
         arguments = [str(bundle), str(source), "--backend", "cpu", "--out", str(folder / "restored")]

@@ -63,7 +63,7 @@ def readable_pairs(folders: tuple[Path, Path], faults: list[str]) -> dict[Size, 
     by_size = defaultdict(list)
     for pair in tqdm(pairs, desc="Reading pairs", unit="pair", leave=False):
         try:
-            by_size[Size(*pair.read()[0].shape[1::-1])].append(pair)
+            by_size[Size.of(pair.read()[0])].append(pair)
         except FrameError as error:
             faults.append(str(error))
     return by_size

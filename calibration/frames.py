@@ -81,7 +81,7 @@ class UserFrames:
         thumbnails, digest = [], hashlib.sha256()
         frames = tqdm(self._read(indices), desc="Reading frames", total=len(indices), unit="frame")
         for index, item in zip(indices, frames, strict=True):
-            self.sizes[Size(*item.frame.shape[1::-1])] += 1
+            self.sizes[Size.of(item.frame)] += 1
             thumbnails.append(resize(item.frame, 32, 32).astype(np.float32))
             fingerprint = hashlib.sha256(item.frame.tobytes()).digest()
             distinct.setdefault(fingerprint, index)

@@ -36,7 +36,7 @@ from export.sampling import LEAN, THOROUGH, Sampling
 from export.staging import exclusive, existing_bundle, staged
 from networks.histogram_attention import HistogramAttention
 from runtime.bundle import Bundle
-from runtime.errors import BackendError, ParityError
+from runtime.errors import BackendError, ModelError, ParityError
 from runtime.manifest import Golden
 from runtime.sizes import Size
 
@@ -111,7 +111,10 @@ class _Builder:
             for size in job.sizes:
                 scenes = gate.gate_scenes(job.ordinary_scenes(size), job.request.gate_frames)
                 self.cases[size] = gate.prepare_cases(scenes, self.reference, self.formats)
-        if job.source.is_users_own and gate.is_implausible(self.cases[job.sizes[0]][0]):
+        first = self.cases[job.sizes[0]][0]
+        if job.has_truth and first.scene.clean is None:
+            raise ModelError("--ground-truth is for models whose result has the size of their input")
+        if job.source.is_users_own and gate.is_implausible(first):
             logger.warning("The model's own result is flat or mostly clipped. Is --value-range right?")
         # INT8 starts from a graph that passed in FP16, so that its budget never hides a lowering's fault.
         passed = self._pass_in_float(models)
@@ -135,6 +138,8 @@ class _Builder:
     def _pass_in_float(self, models: Models) -> _Passed:
         """The lean samples, the thorough ones, the exact lowering, and then more FP32: the first that passes."""
         insists = self.job.request.sort == "sampled"
+        if insists and not any(map(sampling_of, models.values())):
+            logger.info("It has no histogram attention on a map large enough to sample, so the lowering is exact")
         if any(map(gate.is_blind, self.cases.values())):
             logger.warning(
                 f"The reference is under {gate.BLIND_BELOW_DB:.0f} dB from itself on an ordinary frame, "

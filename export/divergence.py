@@ -80,7 +80,7 @@ def first_divergence(network: nn.Module, graph: ir.Model, frame: Frame) -> tuple
     """The block, and its error as a share of its result. `graph` is the network's, with its precisions applied."""
     noise = HalfKeySorts("shuffled")
     if any(isinstance(module, OnnxNetwork) for module in network.modules()):
-        plain = trace(network, Size(*frame.shape[1::-1]))
+        plain = trace(network, Size.of(frame))
         expected, disturbed = _of_graph(plain, frame), _of_graph(noise.disturb_graph(lambda: plain), frame)
     else:
         expected = _of_module(network, frame)

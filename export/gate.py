@@ -37,7 +37,7 @@ class Case:
 
     @property
     def size(self) -> Size:
-        return Size(*self.scene.frame.shape[1::-1])
+        return Size.of(self.scene.frame)
 
 
 class Refusal(ParityError):

@@ -35,7 +35,7 @@ def explained(frame: Frame) -> Iterator[None]:
     except torch.OutOfMemoryError as error:
         raise MemoryError('the GPU cannot hold the reference; run it on the CPU: CUDA_VISIBLE_DEVICES=""') from error
     except Exception as error:  # It is the user's own code, or ONNX Runtime's.
-        size = f"{frame.shape[1]}x{frame.shape[0]}"
+        size = Size.of(frame)
         if "allocate" in str(error):
             raise MemoryError(f"the reference does not fit at {size}") from error
         raise ModelError(

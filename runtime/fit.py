@@ -22,7 +22,7 @@ def restore_picture(camera: Camera, picture: Frame, fit: Fit | None = None) -> F
     """
     if picture.dtype != np.uint8 or picture.ndim != 3 or picture.shape[2] != 3:
         raise FrameError(f"a picture must be uint8 (height, width, 3), not {picture.dtype} {picture.shape}")
-    own = Size(*picture.shape[1::-1])
+    own = Size.of(picture)
     size = own if own in camera.sizes else _fitting_size(own, camera.sizes, fit)
     if size != own and fit == "pad":
         picture = np.pad(picture, ((0, size.height - own.height), (0, size.width - own.width), (0, 0)), "reflect")

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
 
 from runtime.errors import FrameError
 
@@ -17,6 +19,10 @@ _NAMED |= dict.fromkeys(("2160p", "4k"), (3840, 2160))
 class Size(NamedTuple):
     width: int
     height: int
+
+    @classmethod
+    def of(cls, frame: NDArray[Any]) -> Size:
+        return cls(frame.shape[1], frame.shape[0])
 
     def __str__(self) -> str:
         return f"{self.width}x{self.height}"
