@@ -21,7 +21,7 @@ def describe_machine() -> dict[str, Any]:
     return {
         "cpu": processor[1] if processor else platform.machine(),
         "cores": len(os.sched_getaffinity(0)),
-        "memory_gb": round(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 1e9),
+        "memory_gb": round(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30),
         "gpus": [gpu.name for gpu in find_gpus()],
         "python": platform.python_version(),
         "packages": {d.name: d.version for d in metadata.distributions() if d.name.lower().startswith(_PACKAGES)},

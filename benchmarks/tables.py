@@ -24,8 +24,9 @@ class Table:
 
     @property
     def columns(self) -> list[str]:
-        names = dict.fromkeys(name for row in self.rows for name, value in row.items() if value is not None)
-        return sorted(names, key=lambda name: name == "note")
+        names = dict.fromkeys(name for row in self.rows for name in row)
+        filled = (name for name in names if any(row.get(name) is not None for row in self.rows))
+        return sorted(filled, key=lambda name: name == "note")
 
     def cell(self, row: dict[str, Any], column: str) -> str:
         value = row.get(column)
