@@ -60,10 +60,9 @@ def running_times(rows: Mapping[str, str | None], size: Size, threads: int, seco
         if given is None:
             continue
         subject = open_subject(given)
-        cases = measure_latency(subject, None, size, ("eager", "sampled"), None, threads, seconds).rows
-        details += [
-            {"network": title, **case} for case in cases if not case.get("note", "") or "absent" not in case["note"]
-        ]
+        measured = measure_latency(subject, None, size, ("eager", "sampled"), None, threads, seconds).rows
+        cases = [case for case in measured if not (case["note"] or "").startswith("absent")]
+        details += [{"network": title, **case} for case in cases]
         timed = [case for case in cases if "frame_ms" in case]
         eager = next((case for case in timed if case["case"].startswith(EAGER)), None)
         ours = min((x for x in timed if x["case"].startswith("Ours")), key=lambda x: x["frame_ms"], default=None)
@@ -73,7 +72,7 @@ def running_times(rows: Mapping[str, str | None], size: Size, threads: int, seco
         row |= {"times_eager": round(eager["frame_ms"] / ours["frame_ms"], 2) if eager and ours else None}
         if on_the_papers_gpu and cited and ours:
             row["times_the_paper"] = round(1000 * cited / ours["frame_ms"], 1)
-        notes = (f"{x['case']}: {x['note']}" for x in cases if x["note"] and not x["note"].startswith("absent"))
+        notes = (f"{x['case']}: {x['note']}" for x in cases if x["note"])
         row["note"] = "; ".join(notes) or None
     here = (
         "" if on_the_papers_gpu else " This machine is not an RTX 3090, so its times cannot be set against the paper's."

@@ -48,17 +48,11 @@ def bounds_table(subject: Subject, size: Size) -> Table:
 
 
 def profile_table(subject: Subject, size: Size, threads: int) -> Table:
-    path, options, frame = (
-        our_graph(subject, size, LEAN, "fp32"),
-        session_options(),
-        weather.ordinary_scenes(*size)[0].frame,
-    )
+    path, frame = our_graph(subject, size, LEAN, "fp32"), weather.ordinary_scenes(*size)[0].frame
     with tempfile.TemporaryDirectory() as folder:
-        options.enable_profiling, options.profile_file_prefix, options.intra_op_num_threads = (
-            True,
-            f"{folder}/",
-            threads,
-        )
+        options = session_options()
+        options.enable_profiling, options.profile_file_prefix = True, f"{folder}/"
+        options.intra_op_num_threads = threads
         session = open_graph(path, None, options)
         for _ in range(2):
             session.run(None, {"frame": frame})

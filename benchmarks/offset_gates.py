@@ -11,7 +11,7 @@ from benchmarks.subjects import Subject
 from benchmarks.tables import Table
 from export import gate
 from export.graph_files import load_graph
-from export.job import source_sha256
+from export.job import reference_code_sha256
 from export.reference import Reference
 from export.request import DEFAULT_GATE_FRAMES
 from export.sampling import LEAN
@@ -21,7 +21,7 @@ from runtime.sizes import Size
 
 
 def gate_offsets(subject: Subject, size: Size, count: int, precision: Precision) -> Table:
-    reference = Reference(subject.whole, subject.identity + source_sha256("networks", "export/sort_noise.py"))
+    reference = Reference(subject.whole, subject.identity + reference_code_sha256())
     cases = gate.prepare_cases(
         gate.gate_scenes(weather.ordinary_scenes(*size), DEFAULT_GATE_FRAMES), reference, Formats()
     )

@@ -11,6 +11,8 @@ import onnx_ir as ir
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 from onnx_ir.passes import common
 
+from runtime.onnx_backend import session_options
+
 if TYPE_CHECKING:
     import onnxruntime
 
@@ -111,14 +113,10 @@ def tidy(model: ir.Model) -> ir.Model:
 def open_session(model: ir.Model) -> onnxruntime.InferenceSession:
     import onnxruntime
 
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 3
+    options = session_options()
     # In the order written: the default order leaves side outputs to the end, and with them every map that they read.
     options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
-    options.enable_mem_pattern = False
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    # Q/DQ pairs must round as written, not become the CPU's own integer kernels.
-    options.add_session_config_entry("session.disable_quant_qdq", "1")
     return onnxruntime.InferenceSession(ir.to_proto(model).SerializeToString(), options, ["CPUExecutionProvider"])
 
 

@@ -40,6 +40,10 @@ def source_sha256(*parts: str) -> str:
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 
+def reference_code_sha256() -> str:
+    return source_sha256("networks", "runtime/parity.py", *(f"export/{name}.py" for name in _REFERENCE_CODE))
+
+
 @dataclass(frozen=True)
 class Job:
     request: Request
@@ -74,8 +78,9 @@ class Job:
 
     def reference(self) -> Reference:
         work = self.request.work_size and (self.request.work_size, self.sizes)
-        code = source_sha256("networks", "runtime/parity.py", *(f"export/{name}.py" for name in _REFERENCE_CODE))
-        return Reference(self.network, self.source.identity and f"{self.source.identity} {work} {code}")
+        return Reference(
+            self.network, self.source.identity and f"{self.source.identity} {work} {reference_code_sha256()}"
+        )
 
     def ordinary_scenes(self, size: Size) -> list[Scene]:
         """The gate's: the user's, and built-in ones where those are too few."""

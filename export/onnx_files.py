@@ -11,7 +11,7 @@ import onnxscript.optimizer
 from onnx_ir.passes import common
 
 from calibration.graphs import FLOAT, HALF, constant_of, has_static_shapes, name_of, tidy
-from export.graph_files import OPSET, load_graph
+from export.graph_files import OPSET
 from runtime.errors import ModelError
 
 #: A graph is handed to ONNX Runtime as one protobuf message, which holds less than 2 GiB.
@@ -29,9 +29,10 @@ def read_model(path: Path) -> ir.Model:
     """With its external data, and its functions inlined."""
     check_weight_size(path, path.stat().st_size)
     try:
-        weights = ir.load(path, format="protobuf").graph.initializers.values()
+        model = ir.load(path, format="protobuf")
+        weights = model.graph.initializers.values()
         check_weight_size(path, sum(value.const_value.nbytes for value in weights if value.const_value is not None))
-        model = load_graph(path)
+        ir.external_data.load_to_model(model)
         common.InlinePass()(model)
     except ModelError:
         raise
