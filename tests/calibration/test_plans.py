@@ -5,13 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from calibration.plan import PLAN_FORMAT, Layer, Plan, PlanError, read_plan
-from export.build import build
-from export.request import Request
 from runtime.sizes import Size
 from tests.damage import damaged_bytes, damaged_json
-from tests.helpers import ROOT, SMALL, build_module, save, small
+from tests.helpers import build_module
 
-STORED = ROOT / "tests" / "fixtures" / "plans-format-1"
 NAMES = st.text(min_size=1, max_size=12)
 VECTORS = st.dictionaries(NAMES, st.lists(st.floats(1e-3, 6e4), max_size=4), max_size=3)
 LAYERS = st.builds(Layer, precision=st.sampled_from(["fp32", "fp16", "int8"]), range=st.none() | st.floats(1e-4, 6e4))
@@ -51,18 +48,6 @@ def test_a_newer_plan_is_refused_by_version(path):
     path.write_text(json.dumps({"format": PLAN_FORMAT + 1, "nodes": []}))
     with pytest.raises(PlanError, match=f"has format {PLAN_FORMAT + 1}.*upgrade"):
         read_plan(path)
-
-
-@pytest.mark.parametrize("name", ["removeweather", "histoformer", "local-global"])
-def test_a_stored_plan_of_format_1_still_builds(name, tmp_path):
-    """Never rewrite these fixtures: they stand for the plans that users have kept."""
-    options = {"target": "cpu", "gate_frames": 1, "plan": STORED / f"{name}.json", "max_loss": 3}
-    bundle = build(Request(tmp_path / "b", save(small(name), tmp_path / "a.safetensors"), (SMALL,), **options)).bundle
-    old, new = read_plan(options["plan"]), read_plan(bundle.path / "plan.json")
-    assert (old.format, new.format) == (1, PLAN_FORMAT) and bundle.manifest.int8_share > 0
-    assert [new.layers[x].range for x in new.named("int8")] == [old.layers[x].range for x in old.named("int8")]
-    assert len(new.equalisation) == len(old.equalisation) and len(new.input_means) == len(old.input_means)
-    assert {x.partition("/")[0] for x in old.named("fp32")} <= {x.partition("/")[0] for x in new.named("fp32")}
 
 
 def test_a_plan_fits_sizes_at_which_its_layers_are_merged(tmp_path):

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 
-from calibration.plan import read_plan
 from runtime import BundleError, FairweatherError, FrameError, Restorer
 from runtime.bundle import Bundle
 from runtime.sizes import Size, parse_size
@@ -51,14 +50,6 @@ def test_sizes_as_people_type_them(text):
 def test_sizes_that_are_refused(text):
     with pytest.raises(FrameError):
         parse_size(text)
-
-
-def test_a_stored_bundle_of_format_1_still_opens():
-    """Never rebuild this fixture: it stands for the bundles that users have kept."""
-    folder, frame = ROOT / "tests" / "fixtures" / "bundle-format-1", noise(Size(16, 16))
-    assert all(map(Bundle(folder).is_intact, Bundle(folder).manifest.files))
-    np.testing.assert_allclose(Restorer(folder, "cpu")(frame), red_halved(frame), atol=1)
-    assert read_plan(folder / "plan.json").named("fp16") == ["layers.0/Conv"]
 
 
 STORED = (ROOT / "tests" / "fixtures" / "bundle-format-1" / "manifest.json").read_bytes()

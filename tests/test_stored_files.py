@@ -1,0 +1,81 @@
+"""What released versions wrote still opens. tests/fixtures/README.md lists the files."""
+
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+import export
+import networks
+from calibration.plan import PLAN_FORMAT, read_plan
+from runtime import Restorer
+from runtime.bundle import Bundle
+from runtime.images import read_image
+from runtime.parity import psnr
+from runtime.sizes import Size
+from tests.helpers import ROOT, noise, red_halved, run_main, save, small
+from training.data import split_scenes
+from training.loop import Run, train
+from training.recipes import RECIPES
+
+FIXTURES = ROOT / "tests" / "fixtures"
+CHECKPOINT = FIXTURES / "compact-histoformer" / "weights.safetensors"
+FRAME, RESTORED = (read_image(CHECKPOINT.with_name(name)) for name in ("frame.png", "restored.png"))
+
+
+def test_a_bundle_of_format_1():
+    folder, frame = FIXTURES / "bundle-format-1", noise(Size(16, 16))
+    assert all(map(Bundle(folder).is_intact, Bundle(folder).manifest.files))
+    np.testing.assert_allclose(Restorer(folder, "cpu")(frame), red_halved(frame), atol=1)
+    assert read_plan(folder / "plan.json").named("fp16") == ["layers.0/Conv"]
+
+
+def test_a_bundle_of_format_2_serves_reports_and_takes_an_engine(tmp_path):
+    folder = shutil.copytree(FIXTURES / "bundle-format-2", tmp_path / "bundle")
+    with Restorer(folder, "cpu") as restore, np.load(folder / "32x24.goldens.npz") as goldens:
+        assert psnr(restore(goldens["frames"][1]), goldens["references"][1]) > 45
+    assert run_main("runtime.verify", folder, "--backend", "cpu").count("passed") == 3
+    assert "88.3% of multiply-accumulates" in run_main("calibration.report", folder)
+    run_main("export.build_engine", folder, "--target", "rtx3090", "--tensorrt", "rtx")
+    manifest = Bundle(folder).manifest
+    assert (manifest.precision, manifest.work_size.width) == ("int8", 24) and manifest.graphs[0].engines
+
+
+def test_that_bundles_plan_gives_the_same_weights_again(tmp_path):
+    stored = Bundle(FIXTURES / "bundle-format-2")
+    options = {"size": "32x24", "work_size": "24x16", "target": "cpu", "gate_frames": 1}
+    again = export.build_bundle(CHECKPOINT, tmp_path / "b", plan=stored.path / "plan.json", **options)
+    assert again.manifest.files["weights.bin"] == stored.manifest.files["weights.bin"]
+
+
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("name", ["removeweather", "histoformer", "local-global"])
+def test_a_plan_still_builds(name, version, tmp_path):
+    path = FIXTURES / f"plans-format-{version}" / f"{name}.json"
+    options = {"size": "64x48", "target": "cpu", "gate_frames": 1, "plan": path, "max_loss": 3}
+    bundle = export.build_bundle(save(small(name), tmp_path / "a.safetensors"), tmp_path / "b", **options)
+    old, new = read_plan(path), read_plan(bundle.path / "plan.json")
+    assert (old.format, new.format) == (version, PLAN_FORMAT) and bundle.manifest.int8_share > 0
+    assert [new.layers[x].range for x in new.named("int8")] == [old.layers[x].range for x in old.named("int8")]
+    assert len(new.equalisation) == len(old.equalisation) and len(new.input_means) == len(old.input_means)
+    assert {x.partition("/")[0] for x in old.named("fp32")} <= {x.partition("/")[0] for x in new.named("fp32")}
+
+
+def test_a_checkpoint_restores_as_it_did():
+    network = networks.load(CHECKPOINT)
+    assert network.name == "compact-histoformer" and network.config.widths == (4, 18)
+    assert psnr(networks.restore_frame(network, FRAME), RESTORED) > 55 > psnr(FRAME, RESTORED) + 10
+
+
+def test_a_stopped_run_resumes_to_the_weights_that_it_would_have_reached(tmp_path):
+    stored = FIXTURES / "training-run"
+    out = shutil.copytree(stored / "stopped", tmp_path / "run")
+    recipe = replace(RECIPES["steady"], epochs=4, batch=2, crops=(16,))
+    train(Run(recipe, split_scenes([stored / "frames"], []), out, str(CHECKPOINT), save_every=2, validate_every=4))
+    stopped, resumed, finished = (
+        torch.nn.utils.parameters_to_vector(networks.load(path).parameters()).detach()
+        for path in (stored / "stopped" / "last.safetensors", out / "last.safetensors", stored / "finished.safetensors")
+    )
+    assert (resumed - finished).norm() < 0.1 * (stopped - finished).norm()
