@@ -8,7 +8,7 @@ from pathlib import Path
 
 from runtime.arguments import positive_float, positive_int
 from runtime.errors import FrameError
-from runtime.sizes import Size, parse_size
+from runtime.frames import Size, parse_size
 
 EXTRAS = ("benchmarks", "build", "cpu")
 CORES = len(os.sched_getaffinity(0))

@@ -11,17 +11,17 @@ import time
 from pathlib import Path
 from typing import Any
 
-from benchmarks.machine import save_results
-from export.request import DEFAULT_GATE_FRAMES, Request
+from benchmarks.report.machine import save_results
+from export.pipeline.request import DEFAULT_GATE_FRAMES, Request
 from runtime.errors import run_command
-from runtime.sizes import parse_size
+from runtime.frames import parse_size
 
 
 def time_build(checkpoint: str, folder: Path, out: Path | None, **options: Any) -> dict[str, Any]:
     os.environ["FAIRWEATHER_CACHE"] = str(folder / "cache")
     start = time.perf_counter()
-    from benchmarks.subjects import checkpoint_of
-    from export.build import build  # Its import is part of a user's wait.
+    from benchmarks.subjects.subject import checkpoint_of
+    from export.pipeline.build import build
 
     built = build(Request(out or folder / "bundle", checkpoint_of(checkpoint), **options))
     manifest = built.bundle.manifest

@@ -17,8 +17,8 @@ def main() -> None:
     args = parser.parse_args()
 
     require(*arguments.EXTRAS)
-    from benchmarks.detector import Detector, measure_detection, open_restorer
-    from benchmarks.tables import Results
+    from benchmarks.report.results import Results
+    from benchmarks.scoring.detector import Detector, measure_detection, open_restorer
 
     opened = [open_restorer(source, args.fit) for source in args.sources]
     # By their whole paths, where two have one name.

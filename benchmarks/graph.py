@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from benchmarks import arguments
-from export.request import DEFAULT_SIZE
+from export.pipeline.request import DEFAULT_SIZE
 from runtime.errors import require, run_command
 
 
@@ -15,9 +15,9 @@ def main() -> None:
     args = parser.parse_args()
 
     require(*arguments.EXTRAS)
-    from benchmarks import graph_tables
-    from benchmarks.subjects import open_subject
-    from benchmarks.tables import Results
+    from benchmarks.report.results import Results
+    from benchmarks.subjects.subject import open_subject
+    from benchmarks.timing import graph_tables
 
     subject = open_subject(args.source)
     with Results(args.json, args.html) as results:

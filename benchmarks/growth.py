@@ -7,7 +7,7 @@ from pathlib import Path
 from benchmarks import arguments
 from runtime.errors import require, run_command
 from runtime.files import write_whole
-from runtime.sizes import Size
+from runtime.frames import Size
 
 _SIZES = (Size(640, 360), Size(960, 540), Size(1280, 720), Size(1920, 1080))
 
@@ -21,9 +21,9 @@ def main() -> None:
     args = parser.parse_args()
 
     require(*arguments.EXTRAS)
-    from benchmarks.growth_curve import measure_growth, plot_growth
-    from benchmarks.subjects import open_subject
-    from benchmarks.tables import Results
+    from benchmarks.report.results import Results
+    from benchmarks.subjects.subject import open_subject
+    from benchmarks.timing.growth_curve import measure_growth, plot_growth
 
     with Results(args.json, args.html) as results:
         table = results.add(measure_growth(open_subject(args.source), args.size or _SIZES, args.threads, args.seconds))

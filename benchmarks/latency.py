@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import get_args
 
 from benchmarks import arguments
-from export.request import DEFAULT_SIZE
+from export.pipeline.request import DEFAULT_SIZE
+from runtime.bundle.manifest import Precision
 from runtime.errors import require, run_command
-from runtime.manifest import Precision
 
 _CASES = ("eager", "compile", "form", "stock", "exact", "sampled")
 
@@ -23,14 +23,15 @@ def main() -> None:
     args = parser.parse_args()
 
     require(*arguments.EXTRAS)
-    from benchmarks.speed import measure_latency
-    from benchmarks.subjects import open_arguments
-    from benchmarks.tables import Results
+    from benchmarks.report.results import Results
+    from benchmarks.subjects.subject import open_arguments
+    from benchmarks.timing.latency_table import latency_table, measure_latency
 
     subject, bundle = open_arguments(args)
     with Results(args.json, args.html) as results:
         for size in args.size or ([graph.size for graph in bundle.manifest.graphs] if bundle else [DEFAULT_SIZE]):
-            results.add(measure_latency(subject, bundle, size, args.cases, args.precision, args.threads, args.seconds))
+            cases = measure_latency(subject, bundle, size, args.cases, args.precision, args.threads, args.seconds)
+            results.add(latency_table(cases, subject, bundle, size, args.threads, args.seconds))
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from benchmarks import arguments
-from export.request import DEFAULT_SIZE
+from export.pipeline.request import DEFAULT_SIZE
 from runtime.arguments import positive_int
 from runtime.errors import require, run_command
 
@@ -17,9 +17,9 @@ def main() -> None:
     args = parser.parse_args()
 
     require(*arguments.EXTRAS)
-    from benchmarks.offset_gates import gate_offsets
-    from benchmarks.subjects import open_subject
-    from benchmarks.tables import Results
+    from benchmarks.report.results import Results
+    from benchmarks.scoring.offset_gates import gate_offsets
+    from benchmarks.subjects.subject import open_subject
 
     with Results(args.json, args.html) as results:
         results.add(gate_offsets(open_subject(args.source), args.size, args.count, args.precision))

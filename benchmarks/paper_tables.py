@@ -21,10 +21,10 @@ def main() -> None:
         parser.error(f"--data {args.data} is not a folder")
 
     require(*arguments.EXTRAS)
-    from benchmarks import beside_papers as beside
-    from benchmarks import papers
-    from benchmarks.subjects import open_subject
-    from benchmarks.tables import Results
+    from benchmarks.papers import cited as papers
+    from benchmarks.papers import measured as beside
+    from benchmarks.report.results import Results
+    from benchmarks.subjects.subject import open_subject
 
     trained = [open_subject(given) for given in dict.fromkeys(["dark-channel", *args.checkpoint, "starter"])]
     with Results(args.json, args.html) as results:
@@ -35,7 +35,7 @@ def main() -> None:
             results.plots["Quality against latency"] = plot
         results.add(beside.detection_table())
         if args.images:
-            from benchmarks import detector
+            from benchmarks.scoring import detector
 
             restorers = dict(detector.open_restorer(subject.given, None) for subject in trained)
             judge, folders = detector.Detector(args.detector), arguments.detection_folders(args)

@@ -2,30 +2,32 @@
 
 from __future__ import annotations
 
-import argparse
 from pathlib import Path
 
-from benchmarks.machine import save_results
-from runtime.bundle import Bundle
-from runtime.errors import run_command
-from runtime.pairs import find_pairs
+from benchmarks import arguments
+from calibration.frames import UserFrames
+from runtime.bundle.folder import Bundle
+from runtime.errors import require, run_command
+from runtime.media.sources import open_frames
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.precision", description=__doc__)
+    parser = arguments.new_parser("precision", __doc__)
     parser.add_argument("bundle", type=Path, help="an FP16 or INT8 bundle, whose plan is used")
     parser.add_argument("checkpoint", help="the checkpoint that it was built from, or 'starter'")
     parser.add_argument("--pairs", type=Path, nargs=2, required=True, metavar=("DEGRADED", "CLEAN"))
     parser.add_argument("--baseline", type=Path, metavar="FRAMES", help="also quantise everything, calibrated on these")
-    parser.add_argument("--json", type=Path, metavar="FILE")
     args = parser.parse_args()
 
-    from benchmarks.precision_loss import measure_loss
+    require(*arguments.EXTRAS)
+    from benchmarks.report.results import Results
+    from benchmarks.scoring.precision_loss import loss_table
+    from benchmarks.subjects.subject import open_subject
 
-    results = measure_loss(Bundle(args.bundle), args.checkpoint, find_pairs(*args.pairs), args.baseline)
-    save_results(args.json, results)
-    for name, figures in results.items():
-        print(f"{name:16}" + "  ".join(f"{key} {value:g}" for key, value in figures.items()))
+    subject = open_subject(args.checkpoint, bundle := Bundle(args.bundle))
+    baseline = UserFrames(open_frames(args.baseline)) if args.baseline else None
+    with Results(args.json, args.html) as results:
+        results.add(loss_table(subject, bundle, tuple(args.pairs), baseline, results))
 
 
 if __name__ == "__main__":

@@ -10,8 +10,9 @@ from typing import get_args
 from benchmarks import arguments
 from runtime import Restorer
 from runtime.arguments import positive_int
+from runtime.bundle.manifest import EXACT, LEAN, Precision
 from runtime.errors import require, run_command
-from runtime.manifest import Precision
+from runtime.media.sources import open_frames
 
 _NOTE = "Means over frames, each at its own size. The reference is scored unrounded, as papers do, and ours in 8 bits."
 
@@ -24,21 +25,24 @@ def main() -> None:
     add("--channel", type=str.lower, choices=("rgb", "y"), default="rgb", help="default: rgb")
     add("--precision", nargs="*", type=str.lower, choices=get_args(Precision), help="default: fp32, fp16, a bundle's")
     add("--sort", choices=("exact", "sampled"), default="exact", help="with no bundle to say; default: exact")
-    add("--video", type=Path, metavar="FILE", help="measure flicker on it, for both lowerings")
+    add("--video", type=Path, metavar="VIDEO|DIR", help="measure flicker on it, for both lowerings")
     add("--video-frames", type=positive_int, default=30, metavar="N", help="default: 30")
     args = parser.parse_args()
     if not args.pairs and not args.video:
         parser.error("give --pairs or --video")
 
     require(*arguments.EXTRAS)
-    from benchmarks import restorers, scores
-    from benchmarks.subjects import open_arguments
-    from benchmarks.tables import Results, Table
-    from export.sampling import LEAN
+    from benchmarks.report.results import Results
+    from benchmarks.report.table import Table
+    from benchmarks.scoring import restorers, scores
+    from benchmarks.subjects.subject import open_arguments
 
     sets, (subject, bundle) = list(map(scores.two_folders, args.pairs)), open_arguments(args)
     usual = get_args(Precision)[: 3 if bundle and bundle.manifest.precision == "int8" else 2]
-    precisions, sampling = usual if args.precision is None else args.precision, LEAN if args.sort == "sampled" else None
+    precisions, lowering = (
+        usual if args.precision is None else args.precision,
+        LEAN if args.sort == "sampled" else EXACT,
+    )
     label = subject.label if subject else args.source
     with Results(args.json, args.html) as results, Restorer(bundle.path) if bundle else nullcontext() as restorer:
 
@@ -46,15 +50,15 @@ def main() -> None:
             assert restorer is not None
             return {label: partial(restorers.open_bundle, restorer)}
 
-        ways = partial(restorers.network_restorers, subject, bundle, sampling, precisions) if subject else of_bundle
+        ways = partial(restorers.network_restorers, subject, bundle, lowering, precisions) if subject else of_bundle
         for folders in sets:
             pairs = scores.readable_pairs(folders, results.faults)
             rows = scores.score_pairs(pairs, ways, args.channel, label, results)
             results.add(Table(f"{label} on {folders[0]}, {args.channel.upper()}", _NOTE, rows))
         if args.video:
-            from benchmarks.flicker import measure_flicker
+            from benchmarks.scoring.flicker import measure_flicker
 
-            results.add(measure_flicker(subject, restorer, args.video, args.video_frames))
+            results.add(measure_flicker(subject, restorer, open_frames(args.video), args.video_frames))
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from benchmarks.machine import save_results
+from benchmarks.report.machine import save_results
 from runtime.errors import run_command
 
 
@@ -19,7 +19,7 @@ def main() -> None:
     parser.add_argument("--json", type=Path, metavar="FILE")
     args = parser.parse_args()
 
-    from benchmarks import runtime_checks as checks
+    from benchmarks.timing import runtime_checks as checks
 
     # The soak has a process without PyTorch, as a vehicle does: beside PyTorch's memory, a leak would look small.
     with tempfile.TemporaryDirectory() as name, ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as vehicle:

@@ -11,7 +11,7 @@ import onnx_ir as ir
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 from onnx_ir.passes import common
 
-from runtime.onnx_backend import session_options
+from runtime.backends.onnx_backend import session_options
 
 if TYPE_CHECKING:
     import onnxruntime
@@ -26,12 +26,16 @@ MOVES_DATA = frozenset(
 
 
 class Builder:
-    """Makes nodes named after the block that they serve, and gathers them for insertion."""
+    """An `ir.tape` that names its nodes after the block that they serve, and takes integers for constants."""
 
     def __init__(self, graph: ir.Graph, name: str) -> None:
         self.graph, self.name = graph, name
-        self.nodes: list[ir.Node] = []
-        self._numbers = itertools.count()
+        self._tape, self._numbers = ir.tape.Tape(), itertools.count()
+
+    @property
+    def nodes(self) -> Sequence[ir.Node]:
+        """They are in no graph until the caller inserts them."""
+        return self._tape.nodes
 
     def __call__(self, op_type: str, *inputs: ir.Value | Sequence[int] | None, **attributes: Any) -> ir.Value:
         return self.multiple(1, op_type, *inputs, **attributes)[0]
@@ -39,19 +43,13 @@ class Builder:
     def multiple(
         self, outputs: int, op_type: str, *inputs: ir.Value | Sequence[int] | None, **attributes: Any
     ) -> Sequence[ir.Value]:
-        """A list of integers among the inputs becomes an int64 constant."""
         values = [x if x is None or isinstance(x, ir.Value) else self.constant(x, np.int64) for x in inputs]
-        node = ir.node(op_type, values, attributes, num_outputs=outputs, name=self._fresh(op_type))
-        name_outputs(node)
-        self.nodes.append(node)
-        return node.outputs
+        results = self._tape.op_multi_out(op_type, values, attributes, num_outputs=outputs, name=self._fresh(op_type))
+        name_outputs(producer_of(results[0]))
+        return results
 
     def constant(self, value: ArrayLike, dtype: DTypeLike = np.float32) -> ir.Value:
-        name, tensor = self._fresh("constant"), ir.tensor(np.asarray(value, dtype))
-        tensor.name = name
-        constant = ir.Value(
-            name=name, type=ir.TensorType(tensor.dtype), shape=ir.Shape(np.shape(value)), const_value=tensor
-        )
+        constant = self._tape.initializer(ir.tensor(np.asarray(value, dtype), name=self._fresh("constant")))
         self.graph.register_initializer(constant)
         return constant
 
@@ -78,6 +76,12 @@ def name_outputs(node: ir.Node) -> None:
     for index, value in enumerate(node.outputs):
         if not value.is_graph_output():
             value.name = f"{node.name}:{index}"
+
+
+def producer_of(value: ir.Value) -> ir.Node:
+    node = value.producer()
+    assert node is not None
+    return node
 
 
 def inputs_of(node: ir.Node) -> list[ir.Value]:
@@ -114,7 +118,7 @@ def open_session(model: ir.Model) -> onnxruntime.InferenceSession:
     import onnxruntime
 
     options = session_options()
-    # In the order written: the default order leaves side outputs to the end, and with them every map that they read.
+    # Run nodes in the order written. The default leaves side outputs to the end, and so keeps every map they read.
     options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     return onnxruntime.InferenceSession(ir.to_proto(model).SerializeToString(), options, ["CPUExecutionProvider"])

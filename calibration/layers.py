@@ -10,8 +10,8 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
+from calibration.fp16.conversion import unsafe_in_half
 from calibration.graphs import constant_of, name_of, shape_of
-from calibration.half import unsafe_in_half
 
 #: The axis of each operator's weights that runs over its output channels.
 OUTPUT_AXIS = {"Conv": 0, "ConvTranspose": 1, "MatMul": 1}
@@ -54,7 +54,7 @@ class WeightLayer:
 
 
 def weight_layers(model: ir.Model) -> dict[str, WeightLayer]:
-    """A product of two activations, as in attention, has no weights, and so never goes to INT8."""
+    """The layers that can go to INT8, by name. A product of two activations, as in attention, is not one."""
     unsafe = unsafe_in_half(model)
     return {name_of(node): WeightLayer(node) for node in model.graph if node.name not in unsafe and _has_weights(node)}
 
@@ -81,7 +81,7 @@ def multiply_accumulates(node: ir.Node) -> int:
     return 0
 
 
-def share_of_work(model: ir.Model, names: Collection[str]) -> float:
+def share_of_arithmetic(model: ir.Model, names: Collection[str]) -> float:
     """Of all the graph's multiply-accumulates, attention's too, the share that is in these layers."""
-    work = {node.name: multiply_accumulates(node) for node in model.graph}
-    return sum(work.get(name, 0) for name in names) / max(sum(work.values()), 1)
+    counts = {node.name: multiply_accumulates(node) for node in model.graph}
+    return sum(counts.get(name, 0) for name in names) / max(sum(counts.values()), 1)

@@ -11,12 +11,12 @@ from typing import Annotated, Any, Final, Literal
 import onnx_ir as ir
 from pydantic import BeforeValidator, Field, ValidationError
 
+from calibration.fp16.conversion import FP16_MAX, is_float, unsafe_in_half
 from calibration.graphs import block_of, name_of
-from calibration.half import FP16_MAX, is_float, unsafe_in_half
 from calibration.layers import weight_layers
-from runtime.bundle import first_fault
+from runtime.bundle.folder import first_fault
+from runtime.bundle.manifest import Precision, Record
 from runtime.errors import FairweatherError
-from runtime.manifest import Precision, Record
 
 PLAN_FORMAT: Final = 2
 #: Under this key a graph lists the layers that it has merged into others. A plan may name them, to no effect.
@@ -119,9 +119,10 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def check_plan(plan: Plan, models: Sequence[ir.Model]) -> None:
     """Names the first entry that does not fit these graphs of one network."""
-    nodes = {name_of(node) for model in models for node in model.graph if is_float(node)}
+    float_nodes = [node for model in models for node in model.graph if is_float(node)]
+    nodes = set(map(name_of, float_nodes))
     plan = plan.without({name for model in models for name in model.metadata_props.get(ABSORBED, "").split()} - nodes)
-    nodes |= {name.partition("/")[0] + REST_OF_BLOCK for name in nodes}
+    nodes |= {block_of(node) + REST_OF_BLOCK for node in float_nodes}
     always_fp32 = {name for model in models for name in unsafe_in_half(model)}
     channels = {name: layer.channels for model in models for name, layer in weight_layers(model).items()}
     for name in (*plan.layers, *plan.equalisation, *plan.input_means):

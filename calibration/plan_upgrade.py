@@ -9,13 +9,13 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from calibration.fp16.conversion import is_float
 from calibration.graphs import block_of, name_of
-from calibration.half import is_float
 from calibration.layers import weight_layers
 from calibration.plan import PLAN_FORMAT, REST_OF_BLOCK, SECTIONS, Plan
 
 _NOW_CONVOLUTIONS = re.compile(r"(\.(expand|contract))/MatMul$")
-#: These saw the map shuffled, with a quarter of the channels.
+#: Layers that saw the map shuffled in format 1, with a quarter of the channels.
 _NOW_UNSHUFFLED = re.compile(r"\.feed_forward\.dwconv_(5|dilated)/Conv$")
 _REWRITTEN = re.compile(
     r"(.*(?:\.(?:attention|block|contract|cross|curves|expand|feed_forward|lookup|scores)|generator\.\d+|norm\d?"

@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from torch import nn
 
-    from runtime.bundle import Bundle
+    from runtime.bundle.folder import Bundle
 
-# Huge pages for PyTorch, where the user has not chosen: the reference's maps are large and short-lived.
+# Have PyTorch use huge pages, unless the user has chosen: the reference's maps are large and short-lived.
 os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 
 def build_bundle(model: nn.Module | str | Path, out: str | Path, **options: Any) -> Bundle:
     """`export.build_engine` for any module, checkpoint or ONNX file. Its options go by name: size="720p"."""
-    from export.build import build  # A board imports this package too, and has no PyTorch.
-    from export.request import make_request
+    from export.pipeline.build import build
+    from export.pipeline.request import make_request
 
     return build(make_request(model, out, **options)).bundle

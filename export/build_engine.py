@@ -5,10 +5,11 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from export.engines import finish_bundle
-from export.request import CHOICES, DEFAULT_GATE_FRAMES, MOST_GATE_FRAMES, make_request
-from export.summary import summarise
+from export.engines.builder import finish_bundle
+from export.pipeline.request import CHOICES, DEFAULT_GATE_FRAMES, MOST_GATE_FRAMES, make_request
+from export.pipeline.summary import summarise
 from runtime.arguments import positive_float, positive_int
+from runtime.bundle.folder import is_bundle
 from runtime.errors import require, run_command
 
 
@@ -55,19 +56,17 @@ def main() -> None:
     parser = _parser()
     options = vars(parser.parse_args())
     source = options.pop("source")
-    if Path(source).is_dir() and (source != "starter" or "out" not in options):
+    if "out" not in options:
+        if not is_bundle(source):
+            parser.error(f"{source} is not a bundle; to build one from a checkpoint, give --out")
         if others := sorted(set(options) - {"target", "tensorrt"}):
-            parser.error(
-                f"{source} is a folder, so it is taken as a bundle, which takes no --{others[0].replace('_', '-')}"
-            )
+            parser.error(f"{source} is a bundle, which takes no --{others[0].replace('_', '-')}")
         finish_bundle(Path(source), options.get("target"), options.get("tensorrt"))
         return
-    if "out" not in options:
-        parser.error(f"{source} is not a bundle; to build one from a checkpoint, give --out")
     request = make_request(source, **options)
 
     require("build", "engine", "cpu")
-    from export.build import build
+    from export.pipeline.build import build
 
     print(summarise(build(request).bundle))
 

@@ -5,14 +5,25 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from export.request import Request
-from export.summary import summarise
-from export.targets import TARGETS
+import numpy as np
+
+from export.engines.targets import TARGETS
+from export.pipeline.request import Request
+from export.pipeline.summary import summarise
 from runtime import Restorer
-from runtime.devices import find_gpus
+from runtime.backends.devices import find_gpus
 from runtime.errors import run_command
-from runtime.images import write_image
-from runtime.sizes import parse_size
+from runtime.fit import restore_picture
+from runtime.frames import Frame, parse_size
+from runtime.media.images import write_image
+
+
+def before_and_after(restorer: Restorer) -> Frame:
+    """The built-in fog, rain and snow in a row, above the same restored."""
+    import weather
+
+    before = [scene.frame for scene in weather.ordinary_scenes(*restorer.sizes[0])]
+    return np.vstack([np.hstack(before), np.hstack([restore_picture(restorer, frame) for frame in before])])
 
 
 def main() -> None:
@@ -22,8 +33,7 @@ def main() -> None:
     parser.add_argument("--target", choices=TARGETS, help="default: this machine's GPU, or rtx3090 if it has none")
     args = parser.parse_args()
 
-    from export.build import build
-    from export.showcase import before_and_after
+    from export.pipeline.build import build
 
     target = args.target or ("local" if find_gpus() else "rtx3090")
     bundle = build(Request(args.out / "bundle", sizes=(parse_size(args.size),), target=target)).bundle

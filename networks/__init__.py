@@ -2,10 +2,11 @@
 
 from networks.base import Network, restore_frame, restore_values
 from networks.catalogue import PRESETS
-from networks.checkpoints import STARTER, Checkpoint, load, open_checkpoint, serialise
+from networks.checkpoints import BUILT_IN, STARTER, Checkpoint, load, open_checkpoint, serialise
 from networks.tensor_files import CheckpointError
 
 __all__ = [
+    "BUILT_IN",
     "PRESETS",
     "STARTER",
     "Checkpoint",

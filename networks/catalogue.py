@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from networks.aodnet import AodNet
+from networks.architectures.aodnet import AodNet
+from networks.architectures.compact import CompactHistoformer
+from networks.architectures.dehazeformer import DehazeFormer
+from networks.architectures.gcanet import GcaNet
+from networks.architectures.histoformer import Histoformer
+from networks.architectures.local_global import LocalGlobalConfig, LocalGlobalDehazer
+from networks.architectures.removeweather import RemoveWeather, RemoveWeatherConfig
 from networks.base import Network
-from networks.compact import CompactHistoformer
-from networks.dehazeformer import DehazeFormer
-from networks.gcanet import GcaNet
-from networks.histoformer import Histoformer
-from networks.local_global import LocalGlobalConfig, LocalGlobalDehazer
-from networks.removeweather import RemoveWeather, RemoveWeatherConfig
 
 NETWORKS: tuple[type[Network], ...] = (
     RemoveWeather,

@@ -12,12 +12,14 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from networks.architectures.dark_channel import DarkChannelPrior
 from networks.base import Network
 from networks.catalogue import NETWORKS
-from networks.dark_channel import DarkChannelPrior
 from networks.tensor_files import CheckpointError, read_tensors
 
 STARTER = "starter"
+#: The names that `load` takes in place of a file.
+BUILT_IN = (STARTER, DarkChannelPrior.name)
 STARTER_PATH = Path(__file__).with_name("weights") / "starter.safetensors"
 
 

@@ -1,5 +1,6 @@
 """Reads a bundle, checks it, and restores frames. It needs neither PyTorch nor the onnx package."""
 
+from runtime.camera import Camera
 from runtime.errors import (
     BackendError,
     BundleError,
@@ -11,7 +12,7 @@ from runtime.errors import (
 )
 from runtime.fit import restore_picture
 from runtime.live import LivePipeline
-from runtime.restorer import Camera, Restorer
+from runtime.restorer import Restorer
 
 __all__ = [
     "BackendError",

@@ -6,7 +6,7 @@ import argparse
 import math
 from pathlib import Path
 
-from runtime.choice import BACKENDS
+from runtime.backends.choice import CHOICES
 
 
 def whole_number(text: str, least: int = 0) -> int:
@@ -27,5 +27,5 @@ def positive_float(text: str) -> float:
 
 def add_bundle_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("bundle", type=Path, metavar="BUNDLE")
-    parser.add_argument("--backend", choices=BACKENDS, default="auto", help="default: the fastest that can be used")
+    parser.add_argument("--backend", choices=CHOICES, default="auto", help="default: the fastest that can be used")
     parser.add_argument("--device", type=int, default=0, help="which GPU; default: 0")

@@ -7,15 +7,15 @@ from typing import Literal
 
 import numpy as np
 
+from runtime.camera import Camera
 from runtime.errors import FrameError
-from runtime.images import Frame, resize
-from runtime.restorer import Camera
-from runtime.sizes import Size
+from runtime.frames import Frame, Size, resize
+from runtime.restorer import Restorer
 
 Fit = Literal["pad", "resize"]
 
 
-def restore_picture(camera: Camera, picture: Frame, fit: Fit | None = None) -> Frame:
+def restore_picture(camera: Restorer | Camera, picture: Frame, fit: Fit | None = None) -> Frame:
     """RGB in and out, at the picture's own size times the bundle's scale.
 
     Padding changes the histogram, so no fit equals a native build.

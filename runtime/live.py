@@ -12,9 +12,10 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from runtime.camera import Camera
 from runtime.errors import FairweatherError, NonFiniteError
-from runtime.images import Frame, enlarge
-from runtime.restorer import Camera, Restorer
+from runtime.frames import Frame, enlarge
+from runtime.restorer import Restorer
 
 Status = Literal["restored", "non-finite", "error", "late"]
 _LATENCIES_KEPT = 1000
@@ -68,7 +69,7 @@ class LivePipeline:
 
         With `in_flight` at 2, the default on a GPU, one frame's copies overlap another's compute.
         """
-        in_flight = (1 if restorer.backend == "cpu" else 2) if in_flight is None else in_flight
+        in_flight = (2 if restorer.gpu else 1) if in_flight is None else in_flight
         if queue_size < 1 or in_flight < 1 or not (deadline is None or deadline > 0):
             raise ValueError("queue_size and in_flight must be at least 1, and a deadline above 0")
         self._restorer, self._deadline = restorer, deadline
@@ -84,8 +85,8 @@ class LivePipeline:
             worker.start()
 
     def submit(self, frame: Frame, timestamp: Any = None) -> None:
-        """Never waits. The host frame is copied, so the camera may reuse its buffer."""
-        self._restorer.size_of(frame)
+        """Queues a frame, and never waits. The host frame is copied, so the camera may reuse its buffer."""
+        self._restorer.shapes.size_of(frame)
         frame = frame.copy()
         with self._changed:
             if self._finished:

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import get_args
 
 from runtime.arguments import add_bundle_arguments
-from runtime.batch import plan_tasks, restore_files
 from runtime.errors import FrameError, run_command
 from runtime.fit import Fit
+from runtime.media.batch import plan_tasks, restore_files
 from runtime.restorer import Restorer
 
 

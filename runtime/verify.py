@@ -4,13 +4,64 @@ from __future__ import annotations
 
 import argparse
 import json
+import platform
+from contextlib import closing, suppress
+from dataclasses import asdict
+from importlib import metadata
 from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
 
 from runtime.arguments import add_bundle_arguments, positive_float
-from runtime.bundle import Bundle
-from runtime.device_report import measure_bundle
+from runtime.backends.checks import check_goldens, time_runner
+from runtime.backends.choice import open_backend
+from runtime.bundle.folder import Bundle
+from runtime.bundle.goldens import load_goldens
 from runtime.errors import ParityError, run_command
 from runtime.files import write_whole
+
+_PACKAGES = ("fairweather", "numpy", "onnxruntime", "onnxruntime-gpu", "cuda-bindings")
+
+
+def measure_bundle(bundle: Bundle, backend_name: str, device: int, seconds: float) -> dict[str, Any]:
+    """Checks every file and every golden, whatever has passed before; then times each size for about `seconds`."""
+    manifest = bundle.manifest
+    sizes: dict[str, dict[str, Any]] = {}
+    for name in (manifest.weights, *(graph.onnx for graph in manifest.graphs)):
+        bundle.file(name)
+    for engine in (engine for graph in manifest.graphs for engine in graph.engines):
+        bundle.file(engine.file)
+    with closing(open_backend(bundle, backend_name, device)) as backend:
+        for graph in manifest.graphs:
+            with closing(backend.open_runner(graph)) as runner:
+                checks = tqdm(check_goldens(bundle, graph, runner), str(graph.size), len(graph.goldens), unit="frame")
+                sizes[str(graph.size)] = {
+                    "goldens": [
+                        {"name": c.golden.name, "result": c.result, "budget": c.golden.budget, "breaches": c.breaches}
+                        for c in checks
+                    ],
+                    "cuda_graph": runner.uses_cuda_graph,
+                    "latency_ms": time_runner(runner, load_goldens(bundle, graph)[0][0], seconds) if seconds else None,
+                }
+    return {
+        "passed": not any(golden["breaches"] for size in sizes.values() for golden in size["goldens"]),
+        "bundle": manifest.model_dump(
+            include={"network", "checkpoint_sha256", "precision", "sort", "lowering", "formats"}
+        ),
+        "backend": {"name": backend.kind.name, "version": backend.version},
+        "gpu": backend.gpu and {key: value for key, value in asdict(backend.gpu).items() if key != "uuid"},
+        "system": {"platform": platform.platform(), "python": platform.python_version(), **_versions()},
+        "sizes": sizes,
+    }
+
+
+def _versions() -> dict[str, str]:
+    versions = {}
+    for package in _PACKAGES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
+    return versions
 
 
 def main() -> None:

@@ -14,19 +14,19 @@ import torch
 from torch import nn
 
 import networks
-from calibration.emulation import round_every_half
+from calibration.fp16.emulation import round_every_half
 from calibration.graphs import open_session
-from export.build import build
-from export.request import Request
-from networks.aodnet import AodNet
-from networks.compact import CompactConfig, CompactHistoformer
-from networks.dehazeformer import DehazeFormer, DehazeFormerConfig
-from networks.gcanet import GcaNet, GcaNetConfig
-from networks.histoformer import Histoformer
-from networks.local_global import LocalGlobalConfig, LocalGlobalDehazer
-from networks.removeweather import RemoveWeather, RemoveWeatherConfig
-from networks.unet import UNetConfig
-from runtime.sizes import Size
+from export.pipeline.build import build
+from export.pipeline.request import Request
+from networks.architectures.aodnet import AodNet
+from networks.architectures.compact import CompactConfig, CompactHistoformer
+from networks.architectures.dehazeformer import DehazeFormer, DehazeFormerConfig
+from networks.architectures.gcanet import GcaNet, GcaNetConfig
+from networks.architectures.histoformer import Histoformer
+from networks.architectures.local_global import LocalGlobalConfig, LocalGlobalDehazer
+from networks.architectures.removeweather import RemoveWeather, RemoveWeatherConfig
+from networks.architectures.unet import UNetConfig
+from runtime.frames import Size
 
 ROOT = Path(__file__).parents[1]
 SMALL = Size(64, 48)
@@ -38,6 +38,14 @@ def shared(path):
     if not path.exists():
         pytest.skip(f"{path} is absent")
     return path
+
+
+TRAINED = ("starter", "histoformer-small")
+
+
+def trained(name):
+    """The starter is in every clone. The other is far more chaotic."""
+    return networks.load(name if name == "starter" else shared(f"checkpoints/{name}.pth"))
 
 
 def small_removeweather(**settings):
@@ -117,11 +125,11 @@ def noise(size=SMALL, seed=0):
     return 2 * np.random.default_rng(seed).integers(128, size=(size.height, size.width, 3), dtype=np.uint8)
 
 
-def command(module, *arguments, without=(), **options):
+def command(module, *arguments, without=(), path=(), **options):
     """`python -m module`, with the packages in `without` made unimportable."""
     code = f"import runpy, sys; sys.modules.update(dict.fromkeys({without!r}))\n"
     code += f"runpy.run_module({module!r}, run_name='__main__')"
-    environment = {**os.environ, "PYTHONPATH": str(ROOT), "CUDA_VISIBLE_DEVICES": ""}
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, (*path, ROOT))), "CUDA_VISIBLE_DEVICES": ""}
     return subprocess.run(
         [sys.executable, "-c", code, *map(str, arguments)], capture_output=True, text=True, env=environment, **options
     )

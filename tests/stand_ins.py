@@ -15,10 +15,11 @@ import onnxruntime
 import tensorrt_rtx
 from cuda.bindings import driver
 
-from runtime import devices
-from runtime.bundle import Bundle, write_manifest
+from runtime.backends import devices
+from runtime.backends.table import TENSORRTS
+from runtime.bundle.folder import Bundle, write_manifest
+from runtime.bundle.manifest import Engine
 from runtime.files import sha256_of
-from runtime.manifest import Engine
 
 OK = driver.CUresult.CUDA_SUCCESS
 VERSIONS = {"classic": "10.16.0", "rtx": "1.7.1"}
@@ -136,7 +137,7 @@ def like(real):
 
 
 def tensorrt_double(gpu, flavour):
-    """Its plans are paths of ONNX graphs, which its contexts run on the addresses that they had when enqueued."""
+    """Its engines are paths of ONNX graphs, which its contexts run on the addresses that they had when enqueued."""
 
     @like(tensorrt_rtx.IExecutionContext)
     class Context:
@@ -190,8 +191,8 @@ def tensorrt_double(gpu, flavour):
 
     @like(tensorrt_rtx.ICudaEngine)
     class CudaEngine:
-        def __init__(self, plan):
-            self._session = onnxruntime.InferenceSession(plan.decode())
+        def __init__(self, content):
+            self._session = onnxruntime.InferenceSession(content.decode())
 
         def create_execution_context(self, *config):
             assert len(config) == (flavour == "rtx")
@@ -208,17 +209,17 @@ def tensorrt_double(gpu, flavour):
         def __init__(self, logger):
             gpu.driver.require_context()
 
-        def deserialize_cuda_engine(self, plan):
+        def deserialize_cuda_engine(self, content):
             gpu.events["deserialised"] += 1
-            return CudaEngine(plan) if gpu.plans_are_valid else None
+            return CudaEngine(content) if gpu.engines_are_valid else None
 
         if flavour == "rtx":
 
-            def get_engine_validity(self, plan):
+            def get_engine_validity(self, content):
                 validity = tensorrt_rtx.EngineValidity
-                return (validity.VALID, 0) if gpu.plans_are_valid else (validity.INVALID, 1)
+                return (validity.VALID, 0) if gpu.engines_are_valid else (validity.INVALID, 1)
 
-    module = ModuleType(devices.TENSORRTS[flavour].module)
+    module = ModuleType(TENSORRTS[flavour].module)
     module.__version__, module.Runtime, module.Logger = VERSIONS[flavour], Runtime, tensorrt_rtx.Logger
     if flavour == "rtx":
         module.EngineValidity = tensorrt_rtx.EngineValidity
@@ -229,7 +230,7 @@ def tensorrt_double(gpu, flavour):
 class StandInGpu:
     def __init__(self, monkeypatch):
         self.driver, self.events = Driver(monkeypatch), Counter()
-        self.can_capture = self.plans_are_valid = True
+        self.can_capture = self.engines_are_valid = True
         self.tamper = lambda restored, finite: (restored, finite)
         self.device = devices.Gpu(0, "Stand-in RTX 3090", "8.6", "13.0", "00")
         self.tensorrts = {flavour: tensorrt_double(self, flavour) for flavour in VERSIONS}
@@ -240,11 +241,11 @@ class StandInGpu:
         path = shutil.copytree(bundle, folder / "bundle")
         manifest = Bundle(path).manifest
         for graph in manifest.graphs:
-            (plan := path / f"{graph.size}.engine").write_text(str(bundle / graph.onnx))
+            (file := path / f"{graph.size}.engine").write_text(str(bundle / graph.onnx))
             graph.engines.append(
-                Engine(file=plan.name, tensorrt=flavour, version=VERSIONS[flavour], compute_capability="8.6")
+                Engine(file=file.name, tensorrt=flavour, version=VERSIONS[flavour], compute_capability="8.6")
             )
-            manifest.files[plan.name] = sha256_of(plan)
+            manifest.files[file.name] = sha256_of(file)
         write_manifest(path, manifest)
         return path
 

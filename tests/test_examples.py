@@ -7,9 +7,9 @@ import numpy as np
 import onnx_ir as ir
 import pytest
 
-from export.tracing import trace
-from runtime.formats import Formats
-from runtime.images import read_image, write_image
+from export.forms.tracing import trace
+from runtime.bundle.formats import Formats
+from runtime.media.images import read_image, write_image
 from tests.helpers import ROOT, SMALL, Function, noise, red_halved
 from tests.stand_ins import CudaArray
 from tests.videos import write_video

@@ -1,6 +1,8 @@
 import ast
 import subprocess
 import sys
+from collections import defaultdict
+from graphlib import TopologicalSorter
 
 import pytest
 
@@ -16,28 +18,47 @@ MAY_IMPORT = {
     "training": {"networks", "runtime", "weather"},
     "benchmarks": OURS,
 }
+MODULES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+    for package in OURS
+    for path in (ROOT / package).rglob("*.py")
+}
 
 
-def imported_by(package):
-    names = set()
-    for path in (ROOT / package).rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Import):
-                names |= {alias.name for alias in node.names}
-            elif isinstance(node, ast.ImportFrom):
-                names.add(node.module)
-    return {name.partition(".")[0] for name in names}
+def imports_of(module):
+    """Late imports, and those for annotations alone, count too."""
+    for node in ast.walk(ast.parse(MODULES[module].read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            names = (f"{node.module}.{alias.name}" for alias in node.names)
+            yield from (name if name in MODULES else node.module for name in names)
+
+
+def packages_imported_by(folder):
+    return {name.partition(".")[0] for x in MODULES if f"{x}.".startswith(f"{folder}.") for name in imports_of(x)}
 
 
 @pytest.mark.parametrize("package", sorted(OURS))
 def test_a_package_imports_only_what_it_may(package):
-    assert imported_by(package) & OURS <= MAY_IMPORT[package] | {package}
+    assert packages_imported_by(package) & OURS <= MAY_IMPORT[package] | {package}
 
 
-def test_the_runtime_needs_neither_torch_nor_onnx():
-    assert not imported_by("runtime") & {"torch", "onnx", "onnx_ir", "onnxscript"}
+@pytest.mark.parametrize("folder", ["runtime", "export.engines"])
+def test_what_runs_on_a_board_needs_neither_torch_nor_onnx(folder):
+    assert not packages_imported_by(folder) & {"torch", "onnx", "onnx_ir", "onnxscript"}
 
 
-def test_importing_the_runtime_loads_no_backend():
+@pytest.mark.parametrize("depth", [2, 3], ids=["folders", "modules"])
+def test_the_imports_have_no_cycle(depth):
+    needs = defaultdict(set)
+    for module in MODULES:
+        for name in set(imports_of(module)) & set(MODULES):
+            importer, imported = (".".join(x.split(".")[:depth]) for x in (module, name))
+            needs[importer] |= {imported} - {importer}
+    assert len(list(TopologicalSorter(needs).static_order())) > 50  # It raises on a cycle, and names it.
+
+
+def test_importing_the_runtime_loads_no_backend_and_no_media():
     loaded = subprocess.check_output([sys.executable, "-c", "import runtime, sys; print(*sys.modules)"], text=True)
-    assert not {"onnxruntime", "tensorrt_rtx", "cuda.bindings", "av"} & set(loaded.split())
+    assert not {"onnxruntime", "tensorrt_rtx", "cuda.bindings", "av", "runtime.media"} & set(loaded.split())

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from runtime.errors import install_command
-from runtime.images import read_image, write_image
+from runtime.media.images import read_image, write_image
 from tests.helpers import ROOT, command, noise, refusal, small, succeeds
 
 
@@ -39,7 +39,7 @@ def run(tmp_path_factory):
 
 def test_the_wheel_holds_the_starter_and_the_reports_page(run):
     assert (run.site / "networks/weights/starter.safetensors").is_file() and (
-        run.site / "benchmarks/page.html"
+        run.site / "benchmarks/report/page.html"
     ).is_file()
     assert str(run.site) in run(sys.executable, "-c", "import runtime; print(runtime.__file__)")
 

@@ -6,11 +6,12 @@ import resource
 import onnx
 import pytest
 
-from export.classic_rules import classic_faults
-from export.network_graph import deployed_graph, network_graph
-from export.sampling import LEAN
-from networks.histoformer import Histoformer
-from runtime.sizes import parse_size
+from export.forms.tracing import network_graph
+from export.passes.classic_rules import classic_faults
+from export.passes.order import deployed_graph
+from networks.architectures.histoformer import Histoformer
+from runtime.bundle.manifest import EXACT, LEAN
+from runtime.frames import parse_size
 from tests.helpers import Function, command, halve_red, refusal, to_onnx
 
 
@@ -53,10 +54,10 @@ def test_a_manifest_past_its_limit(tmp_path):
     assert "limit of 4 MiB" in refusal(command("runtime.verify", tmp_path, preexec_fn=capped))
 
 
-@pytest.mark.parametrize("sampling", [None, LEAN])
-def test_4k_is_within_tensorrts_limits_for_the_widest_block(sampling):
+@pytest.mark.parametrize("lowering", [EXACT, LEAN])
+def test_4k_is_within_tensorrts_limits_for_the_widest_block(lowering):
     network = Histoformer()
     block = Function(
         lambda x, widen, block: block(widen(x.repeat(1, 24, 1, 1))), network.reduce[0], network.refinement[0]
     )
-    assert classic_faults(deployed_graph(network_graph(block.eval(), sampling, parse_size("4k")), None)) == []
+    assert classic_faults(deployed_graph(network_graph(block.eval(), lowering, parse_size("4k")).model, None)) == []

@@ -5,9 +5,9 @@ import numpy as np
 import networks
 import weather
 from networks.checkpoints import STARTER_PATH
-from runtime.bundle import Bundle
-from runtime.images import read_image, write_image
-from runtime.parity import psnr
+from runtime.bundle.folder import Bundle
+from runtime.bundle.parity import psnr
+from runtime.media.images import read_image, write_image
 from tests.helpers import command, succeeds
 
 

@@ -1,20 +1,25 @@
 """What released versions wrote still opens. tests/fixtures/README.md lists the files."""
 
+import json
 import shutil
 from dataclasses import replace
 
 import numpy as np
+import onnx_ir as ir
 import pytest
 import torch
 
 import export
 import networks
+from benchmarks.subjects.subject import open_subject
 from calibration.plan import PLAN_FORMAT, read_plan
 from runtime import Restorer
-from runtime.bundle import Bundle
-from runtime.images import read_image
-from runtime.parity import psnr
-from runtime.sizes import Size
+from runtime.bundle.folder import Bundle
+from runtime.bundle.manifest import EXACT, LEAN, THOROUGH
+from runtime.bundle.parity import psnr
+from runtime.files import sha256_of
+from runtime.frames import Size
+from runtime.media.images import read_image
 from tests.helpers import ROOT, noise, red_halved, run_main, save, small
 from training.data import split_scenes
 from training.loop import Run, train
@@ -79,3 +84,21 @@ def test_a_stopped_run_resumes_to_the_weights_that_it_would_have_reached(tmp_pat
         for path in (stored / "stopped" / "last.safetensors", out / "last.safetensors", stored / "finished.safetensors")
     )
     assert (resumed - finished).norm() < 0.1 * (stopped - finished).norm()
+
+
+@pytest.mark.parametrize(
+    ("sort", "metadata", "lowering"),
+    [
+        ("exact", {}, EXACT),
+        ("sampled", {}, THOROUGH),
+        ("sampled", {"fairweather.sampling": "lean", "fairweather.shuffles_ties": "1"}, LEAN.but(shuffles_ties=True)),
+    ],
+)
+def test_an_older_bundles_lowering_is_read_from_its_graph(sort, metadata, lowering, tmp_path):
+    folder = shutil.copytree(FIXTURES / "bundle-format-2", tmp_path / "bundle")
+    model, manifest = ir.load(folder / "32x24.onnx"), json.loads((folder / "manifest.json").read_text())
+    model.metadata_props.update(metadata)
+    ir.save(model, folder / "32x24.onnx")
+    manifest["sort"], manifest["files"]["32x24.onnx"] = sort, sha256_of(folder / "32x24.onnx")
+    (folder / "manifest.json").write_text(json.dumps(manifest))
+    assert open_subject(str(CHECKPOINT), Bundle(folder)).lowering == lowering

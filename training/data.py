@@ -14,13 +14,12 @@ from PIL import Image, ImageEnhance, ImageOps
 from torch import Tensor
 
 from runtime.errors import FrameError
-from runtime.images import Frame, list_files, read_image, to_frame
-from runtime.pairs import Pair, find_pairs
+from runtime.frames import Frame, to_frame
+from runtime.media.interface import FrameSource, SourceFrame, read_one
+from runtime.media.pairs import PairedFolder
+from runtime.media.sources import open_frames
 from training.recipes import Recipe
 from weather import add_weather
-
-#: A clean frame's path, or a pair's.
-Scene = Path | Pair
 
 WEATHER_SHARES = {
     "clear": 0.15,
@@ -38,37 +37,46 @@ LARGEST_VALIDATION = 64
 
 
 @dataclass(frozen=True)
+class Scene:
+    """One frame of a source: degraded, with its ground truth; or clean, to put weather on."""
+
+    source: FrameSource
+    index: int
+
+    def read(self) -> SourceFrame:
+        return read_one(self.source, self.index)
+
+
+@dataclass(frozen=True)
 class Split:
     training: list[Scene]
     validation: list[Scene]
 
 
-def split_scenes(clean_folders: Sequence[Path], paired_folders: Sequence[tuple[Path, Path]]) -> Split:
-    """Holds out the last twentieth of each folder: in a drive, scattered frames would have twins in training."""
+def split_scenes(clean: Sequence[Path], paired_folders: Sequence[tuple[Path, Path]]) -> Split:
+    """Holds out the last twentieth of each source: in a drive, scattered frames would have twins in training."""
     split = Split([], [])
-    folders: list[Sequence[Scene]] = [*map(list_files, clean_folders), *(find_pairs(*two) for two in paired_folders)]
-    for scenes in folders:
+    for source in [*map(open_frames, clean), *(open_frames(*two) for two in paired_folders)]:
         # Several degraded frames can share one ground truth, and must stay on one side.
-        truths = list(dict.fromkeys(map(_truth, scenes)))
-        held_out = set(truths[-min(math.ceil(len(truths) / 20), LARGEST_VALIDATION) :])
-        for scene in scenes:
-            (split.validation if _truth(scene) in held_out else split.training).append(scene)
+        truths: Sequence[object] = (
+            [x.clean for x in source.pairs] if isinstance(source, PairedFolder) else range(len(source))
+        )
+        distinct = list(dict.fromkeys(truths))
+        held_out = set(distinct[-min(math.ceil(len(distinct) / 20), LARGEST_VALIDATION) :])
+        for index, truth in enumerate(truths):
+            (split.validation if truth in held_out else split.training).append(Scene(source, index))
     if not split.training:
-        raise FrameError("training needs at least two different scenes in a folder: one is held out for validation")
+        raise FrameError("training needs at least two different scenes in a source: one is held out for validation")
     return split
-
-
-def _truth(scene: Scene) -> Path:
-    return scene.clean if isinstance(scene, Pair) else scene
 
 
 def validation_frames(scenes: Sequence[Scene]) -> Iterator[tuple[str, Frame, Frame]]:
     """Kind, degraded frame and clean frame: whole, and the same every time."""
     for index, scene in enumerate(scenes[:: math.ceil(len(scenes) / LARGEST_VALIDATION)]):
-        if isinstance(scene, Pair):
-            yield "pairs", *scene.read()
+        if (item := scene.read()).clean is not None:
+            yield "pairs", item.frame, item.clean
             continue
-        clean, rng = read_image(scene), np.random.default_rng(index)
+        clean, rng = item.frame, np.random.default_rng(index)
         for kind in VALIDATION_KINDS:
             yield kind, add_weather(clean, kind, rng), clean
 
@@ -97,10 +105,10 @@ class Batches(torch.utils.data.Dataset[tuple[Tensor, Tensor]]):
 
 
 def _sample(scene: Scene, side: int, rng: np.random.Generator) -> list[Frame]:
-    if isinstance(scene, Pair):
+    if (item := scene.read()).clean is not None:
         # Shrinking a pair shrinks its streaks too, so half of the crops stay at the camera's own scale.
-        return _crop(scene.read(), side, rng, native=rng.random() < 0.5)
-    (clean,) = _crop([_vary_colours(read_image(scene), rng)], side, rng, native=rng.random() < 0.15)
+        return _crop([item.frame, item.clean], side, rng, native=rng.random() < 0.5)
+    (clean,) = _crop([_vary_colours(item.frame, rng)], side, rng, native=rng.random() < 0.15)
     kind = str(rng.choice(list(WEATHER_SHARES), p=list(WEATHER_SHARES.values())))
     degraded = add_weather(clean, kind, rng)
     if kind != "clear" and rng.random() < 0.3:

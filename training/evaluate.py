@@ -9,14 +9,13 @@ from pathlib import Path
 from tqdm import tqdm
 
 from runtime.errors import run_command
-from runtime.images import list_files
-from runtime.pairs import find_pairs
+from runtime.media.sources import open_frames
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m training.evaluate", description=__doc__)
     parser.add_argument("checkpoint", help="a file, or 'starter'")
-    parser.add_argument("--clean", type=Path, metavar="DIR", help="clean frames, to put haze, rain and snow on")
+    parser.add_argument("--clean", type=Path, metavar="DIR|VIDEO", help="clean frames, to put haze, rain and snow on")
     parser.add_argument("--pairs", type=Path, action="append", default=[], nargs=2, metavar=("DEGRADED", "CLEAN"))
     parser.add_argument("--without-attention", action="store_true", help="switch histogram attention off")
     args = parser.parse_args()
@@ -29,9 +28,12 @@ def main() -> None:
     from training.scoring import score, synthetic_test_frames, without_histogram_attention
 
     network = networks.load(args.checkpoint).to("cuda" if torch.cuda.is_available() else "cpu")
-    pairs = [(str(degraded), pair) for degraded, clean in args.pairs for pair in find_pairs(degraded, clean)]
-    synthetic = synthetic_test_frames(list_files(args.clean) if args.clean else [])
-    frames = tqdm(chain(synthetic, ((name, *pair.read()) for name, pair in pairs)), desc="Scoring", unit="frame")
+    sets = [open_frames(degraded, clean) for degraded, clean in args.pairs]
+    pairs = (
+        (str(x.path), item.frame, item.clean) for x in sets for item in x.read(range(len(x))) if item.clean is not None
+    )
+    synthetic = synthetic_test_frames(open_frames(args.clean)) if args.clean else ()
+    frames = tqdm(chain(synthetic, pairs), desc="Scoring", unit="frame")
     for name, found in score(
         without_histogram_attention(network) if args.without_attention else network, frames
     ).items():

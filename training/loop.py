@@ -27,7 +27,7 @@ from training.scoring import score
 logger = logging.getLogger("fairweather.training")
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
-#: Clear frames can score 100 dB, which must not outweigh the weather when the best weights are chosen.
+#: Scores are capped at this when the best weights are chosen, or clear frames at 100 dB would outweigh the weather.
 _ENOUGH_DB = 40.0
 
 
@@ -136,7 +136,7 @@ class _Trainer:
         if steadiness:
             loss = loss + steadiness * unsteadiness(restored, *twins)
         total = loss.detach().clone()
-        if self.processes > 1:  # All must stop together, or the others wait for ever.
+        if self.processes > 1:  # Share the loss, so that all stop together and none waits for ever.
             distributed.all_reduce(total)
         if not total.isfinite():
             raise FloatingPointError(f"the loss is {total.item()}")

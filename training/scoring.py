@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import copy
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 from torch import nn
 
 from networks import restore_frame
-from networks.histogram_attention import HistogramAttention
-from runtime.images import Frame, read_image
-from runtime.parity import psnr
+from networks.layers.histogram_attention import HistogramAttention
+from runtime.bundle.parity import psnr
+from runtime.frames import Frame
+from runtime.media.interface import FrameSource
 from weather import add_weather
 
 #: The PSNR of a test input, in dB.
@@ -43,10 +43,10 @@ def score(network: nn.Module, frames: Iterable[tuple[str, Frame, Frame]]) -> dic
     return {kind: Score(len(figures[kind]), before, after, pictures[kind]) for kind, (before, after) in means.items()}
 
 
-def synthetic_test_frames(paths: Sequence[Path]) -> Iterator[tuple[str, Frame, Frame]]:
+def synthetic_test_frames(source: FrameSource) -> Iterator[tuple[str, Frame, Frame]]:
     """Each clean frame as it is, and under each weather, drawn again until its PSNR is in that weather's range."""
-    for index, path in enumerate(paths):
-        clean, rng = read_image(path), np.random.default_rng(index)
+    for index, item in enumerate(source.read(range(len(source)))):
+        clean, rng = item.frame, np.random.default_rng(index)
         yield "clear", clean, clean
         for kind, (lowest, highest) in _TEST_RANGES.items():
             draws = (add_weather(clean, kind, rng) for _ in range(_MOST_DRAWS))

@@ -20,7 +20,7 @@ def main() -> None:
     add = parser.add_argument
     add("--recipe", choices=RECIPES, default="starter")
     add("--out", type=Path, required=True, metavar="DIR", help="where checkpoints and curves go")
-    add("--clean", type=Path, action="append", default=[], metavar="DIR", help="clean frames, to put weather on")
+    add("--clean", type=Path, action="append", default=[], metavar="DIR|VIDEO", help="clean frames, to put weather on")
     add("--pairs", type=Path, action="append", default=[], nargs=2, metavar=("DEGRADED", "CLEAN"))
     start = parser.add_mutually_exclusive_group()
     start.add_argument("--init", metavar="CHECKPOINT", help="fine-tune this checkpoint, or 'starter'")

@@ -5,9 +5,9 @@ import onnxruntime
 import pytest
 import torch
 
-from export.engines import run_builder
-from export.sort_files import lower_file
-from export.targets import choose_toolchain
+from export.engines.builder import run_builder
+from export.engines.targets import choose_toolchain
+from export.lower_sorts import lower_file
 from runtime import BackendError, ModelError
 from tests.helpers import Function, run_main, to_onnx
 

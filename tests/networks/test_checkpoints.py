@@ -6,8 +6,8 @@ import safetensors.torch
 import torch
 
 import networks
-from networks.histoformer import Histoformer
-from networks.unet import UNetConfig
+from networks.architectures.histoformer import Histoformer
+from networks.architectures.unet import UNetConfig
 from tests.helpers import SMALL_NETWORKS, save, shared, small, small_removeweather
 
 IMAGE = torch.rand(1, 3, 50, 70, generator=torch.Generator().manual_seed(0))

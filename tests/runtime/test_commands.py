@@ -7,9 +7,9 @@ import pytest
 from PIL import Image
 
 from runtime import FrameError
-from runtime.batch import plan_tasks
-from runtime.images import read_image, write_image
-from runtime.parity import psnr
+from runtime.bundle.parity import psnr
+from runtime.media.batch import plan_tasks
+from runtime.media.images import read_image, write_image
 from tests.helpers import command, noise, red_halved, refusal, shared, snapshot, succeeds
 
 NO_BUILD_TOOLS = ("torch", "onnx", "onnx_ir", "onnxscript", "scipy", "skimage", "av")

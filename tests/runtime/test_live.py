@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from runtime import BackendError, FrameError, LivePipeline, Restorer
-from runtime.formats import Formats
-from runtime.onnx_backend import OnnxLane
+from runtime.backends.onnx_backend import OnnxRunner
+from runtime.bundle.formats import Formats
 from tests.helpers import noise, red_halved
 
-RUN = OnnxLane.run
+RUN = OnnxRunner.run
 
 
 @pytest.fixture
@@ -29,7 +29,7 @@ class Stall:
                 assert self.released.wait(30)
             return RUN(*arguments)
 
-        monkeypatch.setattr(OnnxLane, "run", run)
+        monkeypatch.setattr(OnnxRunner, "run", run)
 
 
 def test_order_and_timestamps_are_kept_when_a_later_frame_ends_first(restorer, monkeypatch):
@@ -94,7 +94,7 @@ def test_a_fault_gives_the_raw_frame_in_the_output_format(fault, status, formats
     with Restorer(red_halver(formats=formats), "cpu") as restorer, LivePipeline(restorer) as live:
         results = []
         for run in (fault, RUN):
-            monkeypatch.setattr(OnnxLane, "run", run)
+            monkeypatch.setattr(OnnxRunner, "run", run)
             live.submit(formats.rgb_to_input(picture))
             results.append(live.get())
     raw, restored = results

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from runtime import FairweatherError, FrameError, NonFiniteError, Restorer, restore_picture
-from runtime.sizes import Size
+from runtime.frames import Size
 from tests.helpers import SMALL, Function, build_module, noise, red_halved
 
 

@@ -14,8 +14,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import networks
 import weather
 from runtime import FairweatherError
-from runtime.images import write_image
+from runtime.media.images import write_image
 from tests.helpers import ROOT, SMALL, command, refusal, save, small, snapshot, succeeds
+from tests.videos import write_video
 from training import losses
 from training.data import Batches, split_scenes, validation_frames
 from training.loop import Run, train
@@ -153,7 +154,7 @@ def test_bad_data_is_one_message(data, tmp_path):
 
 def test_both_frames_of_a_pair_get_the_same_crop_and_validation_is_held_out(data):
     split = split_scenes([], [(data / "veiled", data / "clean")])
-    assert (len(split.training), [pair.clean.name for pair in split.validation]) == (6, ["6_clean.png"])
+    assert (len(split.training), [scene.read().name for scene in split.validation]) == (6, ["6_rain.png"])
     for step in range(6):
         degraded, clean = Batches(split.training, QUICK)[step]
         assert (degraded - (clean / 2 + 100 / 255)).abs().mean() < 0.005
@@ -196,3 +197,10 @@ def test_steadiness_is_part_of_the_loss(data, tmp_path):
 
     # At least the term's own least value, and far less than the error against the clean frame.
     assert 1e-3 < (first_loss(10) - first_loss(0)) / 10 < 0.02
+
+
+def test_a_video_of_clear_weather_trains_and_its_end_is_held_out(data, tmp_path):
+    split = split_scenes([write_video(tmp_path / "drive.mp4")], [])
+    assert [scene.read().name for scene in split.validation] == [f"drive.mp4#{i}" for i in (57, 58, 59)]
+    train(Run(replace(QUICK, epochs=1, batch=19), split, tmp_path / "run", str(data / "start.safetensors")))
+    assert not torch.equal(weights(tmp_path / "run" / "last.safetensors"), weights(data / "start.safetensors"))

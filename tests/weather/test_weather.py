@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import weather
-from runtime.parity import psnr
+from runtime.bundle.parity import psnr
 from weather.haze import add_haze
 from weather.particles import add_rain
 

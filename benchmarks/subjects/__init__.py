@@ -1,0 +1,1 @@
+"""What a benchmark measures: a model or a bundle, and its graphs."""

@@ -1,0 +1,89 @@
+"""The tables about a graph: its costs before and after, its bounds, and where its time goes on this CPU."""
+
+from __future__ import annotations
+
+import json
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+import torch
+
+import weather
+from benchmarks.report.table import Table
+from benchmarks.subjects.graphs import our_graph, stock_graph
+from benchmarks.subjects.subject import Subject
+from benchmarks.timing.graph_cost import costs, lower_bounds, operations
+from calibration.fp16.conversion import to_half
+from export.pipeline.graph_files import load_graph
+from export.sources.onnx_files import fix_shapes, read_model
+from runtime.backends.onnx_backend import open_graph, session_options
+from runtime.bundle.manifest import EXACT, LEAN
+from runtime.frames import Size
+
+_OPERATORS_SHOWN = 8
+
+
+def cost_table(subject: Subject, size: Size) -> Table:
+    stock = read_model(stock_graph(subject, size))
+    stock = fix_shapes(stock, {stock.graph.inputs[0].name or "": (1, 3, size.height, size.width)})
+    ours = {name: load_graph(our_graph(subject, size, x, "fp16")) for name, x in (("exact", EXACT), ("sampled", LEAN))}
+    rows = [{"graph": name, **costs(model)} for name, model in {"stock": to_half(stock), **ours}.items()]
+    note = (
+        "The graphs that a GPU gets, and the stock export put in FP16 by the same rules. Moved bytes are those of "
+        "gathers, scatters, transposes and pixel shuffles. Scanned elements are read by a top-k and not kept."
+    )
+    return Table(f"The graph of {subject.label} at {size}", note, rows)
+
+
+def bounds_table(subject: Subject, size: Size) -> Table:
+    note = (
+        "Bounds, not measurements: the graph's arithmetic at the GPU's peak rate, or its weights and frames at the "
+        "peak bandwidth, whichever is longer. They count no sorting. The estimate has each layer, sort, gather and "
+        "transpose read and write memory once, still at peak rates. A real engine will be slower than the bound."
+    )
+    model: ir.Model = load_graph(our_graph(subject, size, LEAN, "fp16"))
+    return Table(f"Lower bounds for {subject.label} at {size}", note, lower_bounds(model))
+
+
+def profile_table(subject: Subject, size: Size, threads: int) -> Table:
+    path, frame = our_graph(subject, size, LEAN, "fp32"), weather.ordinary_scenes(*size)[0].frame
+    with tempfile.TemporaryDirectory() as folder:
+        options = session_options()
+        options.enable_profiling, options.profile_file_prefix = True, f"{folder}/"
+        options.intra_op_num_threads = threads
+        session = open_graph(path, None, options)
+        for _ in range(2):
+            session.run(None, {"frame": frame})
+        events = [x for x in json.loads(Path(session.end_profiling()).read_text()) if x["name"].endswith("kernel_time")]
+    spent: Counter[str] = Counter()
+    for event in events[len(events) // 2 :]:
+        spent[event["args"]["op_name"]] += event["dur"]
+    total, limit = spent.total(), multiply_limit(threads)
+    rows = [
+        {"operator": name, "ms": time // 1000, "share": f"{time / total:.0%}"}
+        for name, time in spent.most_common(_OPERATORS_SHOWN)
+    ]
+    alone = operations(load_graph(path)) / limit / 1e6
+    note = (
+        f"One warm run in ONNX Runtime, {total / 1000:.0f} ms in all. At this CPU's limit for matrix products, "
+        f"{limit:.0f} GFLOP/s, its arithmetic alone would take {alone:.0f} ms: it is {total / 1000 / alone:.1f} times "
+        "that."
+    )
+    return Table(f"Profile of {subject.label} at {size} on the CPU", note, rows)
+
+
+def multiply_limit(threads: int) -> float:
+    """The CPU's best rate in GFLOP/s, on a large matrix product or a large convolution."""
+    torch.set_num_threads(threads)
+    matrix, image, kernel = np.ones((1536, 1536), np.float32), torch.ones(1, 256, 64, 64), torch.ones(256, 256, 3, 3)
+    products = {2 * 1536**3: lambda: matrix @ matrix, 2 * 62**2 * kernel.numel(): lambda: torch.conv2d(image, kernel)}
+    rates = []
+    for count, product in products.items():
+        for _ in range(20):
+            start, _ = time.perf_counter(), product()
+            rates.append(count / (time.perf_counter() - start) / 1e9)
+    return max(rates)

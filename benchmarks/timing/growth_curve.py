@@ -1,0 +1,45 @@
+"""Time and memory against pixels. The sizes take turns, so that a drift of the machine bends no curve."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from matplotlib.figure import Figure
+
+import weather
+from benchmarks.report.page import as_png
+from benchmarks.report.table import Table
+from benchmarks.subjects.graphs import our_graph
+from benchmarks.subjects.subject import Subject
+from benchmarks.timing.harness import Case, time_cases
+from runtime.bundle.formats import Formats
+from runtime.bundle.manifest import LEAN
+from runtime.frames import Size
+
+
+def measure_growth(subject: Subject, sizes: Sequence[Size], threads: int, seconds: float) -> Table:
+    sizes = sorted(sizes, key=math.prod)
+    cases = [
+        Case(str(size), "benchmarks.timing.runs:open_onnx", (our_graph(subject, size, LEAN, "fp32"), None, Formats()))
+        for size in sizes
+    ]
+    time_cases(cases, [weather.ordinary_scenes(*size)[0].frame for size in sizes], threads, seconds)
+    rows = [{**case.figures(), "megapixels": math.prod(size) / 1e6} for case, size in zip(cases, sizes, strict=True)]
+    note = f"Our sampled FP32 graph in ONNX Runtime on the CPU, with {threads} threads. Memory is the whole process's."
+    return Table(f"Growth of {subject.label}", note, rows)
+
+
+def plot_growth(table: Table) -> bytes:
+    rows, figure = [row for row in table.rows if "frame_ms" in row], Figure(figsize=(9, 3.4), layout="constrained")
+    pixels = [row["megapixels"] for row in rows]
+    for axes, key, title in zip(
+        figure.subplots(1, 2), ("frame_ms", "peak_mb"), ("Time, ms", "Peak memory, MB"), strict=True
+    ):
+        axes.plot(pixels, [row[key] for row in rows], "o-", label="Measured")
+        if rows:
+            axes.axline((0, 0), (pixels[0], rows[0][key]), color="grey", linestyle="--", label="In proportion")
+        axes.set(xlabel="Megapixels", ylabel=title, xlim=0, ylim=0)
+        axes.legend()
+    figure.suptitle(f"{table.title}, on the CPU", parse_math=False)
+    return as_png(figure)

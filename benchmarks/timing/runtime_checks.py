@@ -1,0 +1,134 @@
+"""What the runtime itself costs. The network is a single small layer, so that its time hides nothing."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import subprocess
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from statistics import median
+from typing import Any
+from unittest import mock
+
+import av
+import numpy as np
+
+from runtime import BackendError, LivePipeline, Restorer
+from runtime.backends.onnx_backend import OnnxRunner
+from runtime.frames import Size
+from runtime.media.interface import read_one
+from runtime.media.sources import open_frames
+
+HD, SMALL = Size(1280, 720), Size(160, 120)
+_PEAK_OF_COMMAND = (
+    "import atexit, re, runpy\n"
+    "atexit.register(lambda: print(re.search(r'VmHWM:\\s*(\\d+)', open('/proc/self/status').read())[1]))\n"
+    "runpy.run_module('runtime.restore', run_name='__main__')"
+)
+
+
+def small_bundle(folder: Path, size: Size) -> Path:
+    import networks
+    from export.pipeline.build import build
+    from export.pipeline.request import Request
+    from networks.architectures.compact import CompactConfig, CompactHistoformer
+
+    checkpoint = folder / "small.safetensors"
+    checkpoint.write_bytes(networks.serialise(CompactHistoformer(CompactConfig((4,), (0,), (0,)))))
+    return build(Request(folder / str(size), checkpoint, (size,), target="cpu", gate_frames=1)).bundle.path
+
+
+def _milliseconds(step: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    step()
+    return 1000 * (time.perf_counter() - start)
+
+
+def overhead(bundle: Path, runs: int = 300) -> dict[str, float]:
+    """A call's time less ONNX Runtime's; and, by themselves, the two host copies that a GPU backend adds."""
+    import onnxruntime
+
+    frame = np.random.default_rng(0).integers(256, size=(HD.height, HD.width, 3), dtype=np.uint8)
+    inside, run = [], onnxruntime.InferenceSession.run
+
+    def timed(*arguments: Any) -> Any:
+        start, result = time.perf_counter(), run(*arguments)
+        inside.append(1000 * (time.perf_counter() - start))
+        return result
+
+    with Restorer(bundle, "cpu") as restore, mock.patch.object(onnxruntime.InferenceSession, "run", timed):
+        own = [_milliseconds(lambda: restore(frame)) - inside[-1] for _ in range(runs)]
+    staging = frame.copy()
+
+    def copy_in_and_out() -> None:
+        np.copyto(staging, frame)
+        staging.copy()
+
+    copies = [_milliseconds(copy_in_and_out) for _ in range(runs)]
+    return {"call_ms": round(median(own), 3), "host_copies_ms": round(median(copies), 3)}
+
+
+def import_seconds(runs: int = 9) -> float:
+    code = "import time; start = time.perf_counter(); import runtime; print(time.perf_counter() - start)"
+    return round(median(float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(runs)), 3)
+
+
+def _resident_mb() -> float:
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
+
+
+def soak(bundle: Path, frames: int = 10_000) -> dict[str, Any]:
+    """Errors, non-finite results, stalls and bursts, at fixed intervals."""
+    calls, run, deadline = itertools.count(1), OnnxRunner.run, 0.05
+
+    def faulty(*arguments: Any) -> tuple[Any, bool]:
+        if (call := next(calls)) % 97 == 0:
+            raise BackendError("injected")
+        time.sleep(1.5 * deadline if call % 211 == 0 else 0)
+        return run(*arguments)[0], call % 89 != 0
+
+    seen: Counter[str] = Counter()
+    last, out_of_order, memory = -1, 0, []
+    with Restorer(bundle, "cpu") as restorer, LivePipeline(restorer, deadline, in_flight=2) as live:
+        with mock.patch.object(OnnxRunner, "run", faulty):
+            for index in range(frames):
+                live.submit(np.full((SMALL.height, SMALL.width, 3), index % 256, np.uint8), timestamp=index)
+                in_burst = index % 500 < 10
+                while not in_burst and live.statistics().pending > (index < frames - 1) and (result := live.get()):
+                    out_of_order += result.timestamp <= last
+                    last = result.timestamp
+                    seen[result.status] += 1
+                if index in (frames // 10, frames - 1):
+                    memory.append(round(_resident_mb(), 1))
+        counts = live.statistics()
+    uncounted = frames - seen.total() - counts.dropped
+    return {**asdict(counts), "uncounted": uncounted, "out_of_order": out_of_order, "resident_mb": memory}
+
+
+def _repeat(video: Path, target: Path, times: int) -> None:
+    with av.open(str(target), "w") as output, av.open(str(video)) as container:
+        source = container.streams.video[0]
+        copy, length = output.add_stream_from_template(source), source.duration or 0
+        for turn in range(times):
+            container.seek(0)
+            for packet in container.demux(source):
+                if packet.pts is not None and packet.dts is not None:
+                    packet.pts, packet.dts, packet.stream = packet.pts + turn * length, packet.dts + turn * length, copy
+                    output.mux(packet)
+
+
+def video_memory(video: Path, folder: Path) -> list[dict[str, int]]:
+    """The restore command on a video, and on ten times its length."""
+    bundle, rows = small_bundle(folder, Size.of(read_one(open_frames(video), 0).frame)), []
+    for times in (1, 10):
+        _repeat(video, source := folder / f"{times}.mp4", times)
+        arguments = [str(bundle), str(source), "--backend", "cpu", "--out", str(folder / "restored")]
+        peak = int(subprocess.check_output([sys.executable, "-c", _PEAK_OF_COMMAND, *arguments]).split()[-1])
+        frames = [len(open_frames(path)) for path in (source, folder / "restored" / source.name)]
+        rows.append({"frames_in": frames[0], "frames_out": frames[1], "peak_mb": round(peak / 1e3)})
+    return rows

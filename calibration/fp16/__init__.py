@@ -1,0 +1,1 @@
+"""FP16: which nodes can take it, the conversion, and its emulation on a CPU."""

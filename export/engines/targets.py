@@ -1,0 +1,58 @@
+"""Where an engine is to run, and which TensorRT can build it on this machine."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from runtime.backends import devices
+from runtime.backends.table import TENSORRTS
+from runtime.bundle.manifest import Flavour
+from runtime.errors import BackendError, install_hint
+
+#: The compute capability of each GPU. "local" is whichever GPU is here, and "cpu" needs no engine.
+_CAPABILITIES = {"rtx3090": "8.6", "orin": "8.7", "thor": "11.0"}
+TARGETS = (*_CAPABILITIES, "local", "cpu")
+BOARDS = ("orin", "thor")
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    flavour: Flavour
+    version: str
+    compute_capability: str
+    #: The GPU to build on. TensorRT-RTX needs none for a target that it knows.
+    device: int | None
+
+
+def choose_toolchain(target: str, flavour: Flavour | None) -> Toolchain | None:
+    """None where no engine is to be built here: for the CPU, or for a board that this machine is not."""
+    if target == "cpu":
+        if flavour:
+            raise BackendError("--target cpu builds no engine, so --tensorrt does not apply")
+        return None
+    gpu = next((g for g in devices.find_gpus() if _CAPABILITIES.get(target) in (None, g.compute_capability)), None)
+    asked = TENSORRTS[flavour] if flavour else None
+    if target in BOARDS and asked and not asked.runs_on_jetson:
+        raise BackendError(f"{asked.title} does not run on {target}; leave --tensorrt out")
+    if target in BOARDS and gpu is None:
+        return None
+    if gpu is None and (target == "local" or (asked and not asked.compiles_on_load)):
+        raise BackendError(
+            f"{'--target local' if target == 'local' else 'classic TensorRT'} builds only on the GPU that will run "
+            "the engine, and there is no such GPU here; --target rtx3090 --tensorrt rtx needs none"
+        )
+
+    able = [
+        name
+        for name, kind in TENSORRTS.items()
+        if (kind.runs_on_jetson or target not in BOARDS) and (gpu or kind.compiles_on_load)
+    ]
+    wanted = [flavour] if flavour else able
+    for candidate in wanted:
+        if tensorrt := devices.import_tensorrt(candidate):
+            capability = gpu.compute_capability if gpu else _CAPABILITIES[target]
+            return Toolchain(candidate, tensorrt.__version__, capability, gpu.index if gpu else None)
+    if target in BOARDS:
+        raise BackendError("JetPack's tensorrt does not import; make the environment with --system-site-packages")
+    missing = TENSORRTS[wanted[-1]]
+    raise BackendError(f"{missing.title} is needed to build for {target} here; {install_hint(missing.extra)}")

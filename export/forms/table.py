@@ -1,0 +1,60 @@
+"""The table from each block of a reference network to the form that is deployed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from torch import nn
+
+from export.forms.channel_attention import LateCosineScores, MergedChannelAttention, TokenOrderStage
+from export.forms.exact_attention import ExactAttention
+from export.forms.feed_forward import PaddedFeedForward, UnshuffledFeedForward
+from export.forms.map_layers import PlanarNorm, PlanarTokenBlock, TaskQueryAttention
+from export.forms.sampled_attention import Curves, SampledAttention
+from export.forms.tone_curve import Lookup
+from export.sources.work_size import GuidedUpsampling
+from export.sources.wrapper import copy_of
+from networks.architectures.dark_channel import DarkChannelPrior
+from networks.architectures.histoformer import DualScaleFeedForward
+from networks.layers.common import ChannelAttention, ChannelNorm, CosineScores, GatedFeedForward
+from networks.layers.histogram_attention import HistogramAttention
+from networks.layers.task_blocks import TokenAttention, TokenBlock
+from runtime.bundle.manifest import Lowering
+
+
+def _histogram_attention(block: HistogramAttention, lowering: Lowering) -> nn.Module:
+    return SampledAttention(block, lowering) if lowering.samples else ExactAttention(block, lowering)
+
+
+#: A form keeps the names of its block's layers, since precision plans name them. Those layers get their own forms.
+FAST_FORMS: dict[type[nn.Module], Callable[[Any, Lowering], nn.Module]] = {
+    HistogramAttention: _histogram_attention,
+    ChannelAttention: lambda block, _: MergedChannelAttention(block),
+    CosineScores: lambda *_: LateCosineScores(),
+    ChannelNorm: lambda block, _: PlanarNorm(block),
+    GatedFeedForward: lambda block, _: PaddedFeedForward(block),
+    DualScaleFeedForward: lambda block, _: UnshuffledFeedForward(block),
+    TokenBlock: lambda block, _: PlanarTokenBlock(block),
+    TokenAttention: lambda block, _: block if block.task_query is None else TaskQueryAttention(block),
+    nn.Sequential: lambda stage, _: TokenOrderStage(stage) if TokenOrderStage.suits(stage) else stage,
+}
+#: Their arithmetic stays in FP32 in every graph: long sums, and places in a table.
+FP32_MODULES = (LateCosineScores, PlanarNorm, Curves, Lookup, GuidedUpsampling, DarkChannelPrior)
+
+
+def deployable(network: nn.Module, lowering: Lowering) -> nn.Module:
+    """A copy for a batch of one, which shares the network's weights. With no samples, every rewrite is exact."""
+
+    def exchanged(module: nn.Module) -> nn.Module:
+        form = FAST_FORMS[type(module)](module, lowering) if type(module) in FAST_FORMS else module
+        for name, child in list(form.named_children()):
+            if (new := exchanged(child)) is not child:
+                form.set_submodule(name, new)
+        return form
+
+    return exchanged(copy_of(network, shared=(*network.parameters(), *network.buffers()))).eval()
+
+
+def has_histogram_attention(network: nn.Module) -> bool:
+    return any(type(module) is HistogramAttention for module in network.modules())

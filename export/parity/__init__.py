@@ -1,0 +1,1 @@
+"""Whether a graph matches PyTorch: the reference, its noise floor, and the gate."""

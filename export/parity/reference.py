@@ -1,0 +1,87 @@
+"""PyTorch's answer for a frame, and its noise floor: how far it moves when only its sorts' ties fall otherwise."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import json
+import zipfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import get_args
+
+import numpy as np
+import torch
+from torch import nn
+
+from export.code_hash import code_sha256
+from export.parity.sort_noise import HalfKeySorts, Ties
+from export.sources.sort_watcher import SortWatcher
+from networks import restore_frame
+from runtime.bundle import parity
+from runtime.errors import FairweatherError, ModelError, NonFiniteError
+from runtime.files import cache_folder, write_to_cache
+from runtime.frames import Frame, Size
+
+
+@contextmanager
+def explained(frame: Frame) -> Iterator[None]:
+    """Whatever a model raises on a frame, as a message."""
+    try:
+        yield
+    except (FairweatherError, MemoryError):
+        raise
+    except FloatingPointError as error:
+        raise NonFiniteError("the model gives NaN or infinity by itself, in FP32") from error
+    except torch.OutOfMemoryError as error:
+        raise MemoryError('the GPU cannot hold the reference; run it on the CPU: CUDA_VISIBLE_DEVICES=""') from error
+    except Exception as error:  # It is the user's own code, or ONNX Runtime's.
+        size = Size.of(frame)
+        if "allocate" in str(error):
+            raise MemoryError(f"the reference does not fit at {size}") from error
+        raise ModelError(
+            f"the model fails on a frame of {size}: {error}\n"
+            "If its sides must be a multiple of something, give --size-multiple"
+        ) from error
+
+
+def try_size(network: nn.Module, size: Size) -> None:
+    with explained(frame := np.random.default_rng(0).integers(256, size=(size.height, size.width, 3), dtype=np.uint8)):
+        restore_frame(network, frame)
+
+
+class Reference:
+    def __init__(self, network: nn.Module, identity: str | None) -> None:
+        """`identity` stands for the weights, in the cache of results. With none, nothing is cached."""
+        self.network = network
+        self.device = "cuda" if torch.cuda.is_available() else "cpu"
+        self.identity = identity and f"{identity} {code_sha256()} {self.device}"
+
+    def answer(self, frame: Frame, objects: Sequence[parity.Box] = ()) -> tuple[Frame, parity.Measures]:
+        """The restored frame, and the floor of each measure."""
+        if self.identity is None:
+            return self._compute(frame, objects)
+        key = hashlib.sha256(f"{self.identity} {frame.shape} {objects}".encode() + frame.tobytes()).hexdigest()
+        path = cache_folder("references") / f"{key}.npz"
+        try:
+            with np.load(path) as saved:
+                return saved["restored"], json.loads(str(saved["floor"]))
+        except (OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile):
+            restored, floor = self._compute(frame, objects)
+        np.savez_compressed(content := io.BytesIO(), restored=restored, floor=json.dumps(floor))
+        write_to_cache(path, content.getvalue())
+        return restored, floor
+
+    def _compute(self, frame: Frame, objects: Sequence[parity.Box]) -> tuple[Frame, parity.Measures]:
+        def run(mode: SortWatcher) -> Frame:
+            with explained(frame), mode, torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+                return restore_frame(self.network, frame)
+
+        self.network.to(self.device)
+        try:
+            restored = run(watcher := SortWatcher())
+            others = [run(HalfKeySorts(ties)) for ties in get_args(Ties)] if watcher.sorts else [restored]
+        finally:
+            self.network.cpu()
+        objects = parity.enlarge_boxes(objects, len(restored) // len(frame))
+        return restored, parity.worst(parity.measure(other, restored, objects) for other in others)

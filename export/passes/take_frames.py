@@ -1,0 +1,84 @@
+"""restored = Cast(Round(255 Clip(network(frame / 255)))), with the pixel formats converted inside the graph."""
+
+from __future__ import annotations
+
+import numpy as np
+import onnx_ir as ir
+
+from calibration.graphs import FLOAT, Builder, reroute, shape_of, tidy
+from runtime.bundle.formats import Formats
+from runtime.frames import Size
+
+
+def take_frames(model: ir.Model, formats: Formats) -> ir.Model:
+    """A copy of a float NCHW graph with input `frame` and outputs `restored` and `finite`."""
+    model = model.clone()
+    graph = model.graph
+    (image,), (result,) = graph.inputs, graph.outputs
+    size = Size(*shape_of(image)[:1:-1])
+
+    op = Builder(graph, "input")
+    frame = ir.Value(name="frame", type=ir.TensorType(ir.DataType.UINT8), shape=ir.Shape(formats.input_shape(size)))
+    unpack = _unpack_yuv if formats.is_yuv else _unpack_rgb
+    reroute(image.uses(), op("Div", unpack(op, op.cast(frame, FLOAT), formats, size), op.constant(255)))
+    graph.insert_before(graph[0], op.nodes)
+    graph.inputs[0] = frame
+
+    op = Builder(graph, "output")
+    restored, finite = _pack(op, result, formats), _all_finite(op, result)
+    graph.extend(op.nodes)
+    restored.name, finite.name = "restored", "finite"
+    graph.outputs[0] = restored
+    graph.outputs.append(finite)
+    return tidy(model)
+
+
+def _swap_red_and_blue(op: Builder, planes: ir.Value) -> ir.Value:
+    return op("Gather", planes, [2, 1, 0], axis=1)
+
+
+def _planes(op: Builder, pixels: ir.Value, height: int, width: int) -> ir.Value:
+    return op("Transpose", op("Reshape", pixels, [1, height, width, -1]), perm=[0, 3, 1, 2])
+
+
+def _unpack_rgb(op: Builder, pixels: ir.Value, formats: Formats, size: Size) -> ir.Value:
+    planes = _planes(op, pixels, size.height, size.width)
+    return _swap_red_and_blue(op, planes) if formats.input == "bgr" else planes
+
+
+def _unpack_yuv(op: Builder, pixels: ir.Value, formats: Formats, size: Size) -> ir.Value:
+    width, height = size
+    if formats.input == "nv12":
+        rows, (luma, chroma) = 2, op.multiple(2, "Split", pixels, [height, height // 2], axis=0)
+    else:
+        rows, halves = 1, op.multiple(2, "Split", pixels, [1, 1], axis=2)
+        luma, chroma = halves[formats.luma_byte], halves[1 - formats.luma_byte]
+    chroma = op(
+        "Resize",
+        _planes(op, chroma, height // rows, width // 2),
+        None,
+        op.constant([1, 1, rows, 2]),
+        mode="nearest",
+        coordinate_transformation_mode="asymmetric",
+        nearest_mode="floor",
+    )
+    matrix, zero = formats.yuv_to_rgb()
+    yuv = op("Concat", op("Reshape", luma, [1, 1, height, width]), chroma, axis=1)
+    rgb = op("Conv", yuv, op.constant(matrix[..., None, None]), op.constant(-matrix @ zero))
+    # Rounded to whole levels, as the network met them in training and as the reference gets them.
+    return op("Round", op("Clip", rgb, op.constant(0), op.constant(255)))
+
+
+def _pack(op: Builder, result: ir.Value, formats: Formats) -> ir.Value:
+    planes = op("Clip", result, op.constant(0), op.constant(1))
+    if formats.output == "tensor":
+        return op("Squeeze", planes, [0])
+    planes = _swap_red_and_blue(op, planes) if formats.output == "bgr" else planes
+    levels = op("Round", op("Mul", planes, op.constant(255)))  # Rounded here, since the cast truncates.
+    return op("Cast", op("Transpose", op("Squeeze", levels, [0]), perm=[1, 2, 0]), to=int(ir.DataType.UINT8))
+
+
+def _all_finite(op: Builder, result: ir.Value) -> ir.Value:
+    """1 if every value is finite. Each is tested before the reduction, which may drop a NaN and takes no bool."""
+    each = op.cast(op("Less", op("Abs", result), op.constant(np.finfo(np.float32).max)), FLOAT)
+    return op.cast(op("Reshape", op("ReduceMin", each, [0, 1, 2, 3], keepdims=1), [1]), ir.DataType.INT32)

@@ -1,0 +1,56 @@
+"""What a build tries next when the gate refuses a graph. The fastest comes first, and each step is more careful."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from export.parity.gate import Refusal
+from runtime.bundle.manifest import EXACT, Lowering
+
+#: What stays in FP32 beyond the usual: nothing, the first block that diverges, or this share of the arithmetic.
+MoreFp32 = Literal["nothing", "suspect"] | float
+_MORE_FP32: tuple[MoreFp32, ...] = ("nothing", "suspect", 0.1, 0.25, 0.5)
+
+
+@dataclass(frozen=True)
+class Attempt:
+    lowering: Lowering
+    more_fp32: MoreFp32 = "nothing"
+
+
+@dataclass(frozen=True)
+class Leeway:
+    """What the request and the network let a build change."""
+
+    shuffling_ties: bool
+    exact_sorts: bool
+    more_fp32: bool
+
+
+def next_attempt(refused: Attempt, refusal: Refusal, leeway: Leeway) -> Attempt | None:
+    """None when nothing is left to try.
+
+    Shuffled ties cost time, so every step starts without them: a graph has them only if it fails without.
+    """
+    lowering = refused.lowering
+    if leeway.shuffling_ties and refusal.is_on_ties and not lowering.shuffles_ties:
+        return replace(refused, lowering=lowering.but(shuffles_ties=True))
+    lowering = lowering.but(shuffles_ties=False)
+    if lowering.samples == "lean":
+        return Attempt(lowering.but(samples="thorough"))
+    if lowering.samples and leeway.exact_sorts:
+        return Attempt(EXACT)
+    if leeway.more_fp32 and (later := _MORE_FP32[_MORE_FP32.index(refused.more_fp32) + 1 :]):
+        return Attempt(lowering, later[0])
+    return None
+
+
+def describe_step(refused: Attempt, following: Attempt) -> str:
+    if following.lowering.shuffles_ties:
+        return "Shuffling ties before each sort"
+    if following.more_fp32 == refused.more_fp32:
+        return "Taking thorough samples" if following.lowering.samples else "Taking the exact lowering"
+    if isinstance(following.more_fp32, float):
+        return f"Keeping the first {following.more_fp32:.0%} of the arithmetic in FP32"
+    return "Keeping the first block that diverges in FP32"

@@ -1,0 +1,137 @@
+"""A request, checked and with its choices made: all that can be refused before the long work begins."""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from torch import nn
+
+import weather
+from calibration.frames import GATE_FRAMES, UserFrames
+from calibration.int8.budget import DEFAULT_MAX_LOSS
+from calibration.plan import Plan, PlanError, read_plan
+from export.code_hash import code_sha256
+from export.engines.targets import Toolchain, choose_toolchain
+from export.parity.reference import Reference
+from export.pipeline.request import DEFAULT_SIZE, MOST_GATE_FRAMES, Request
+from export.pipeline.staging import existing_bundle
+from export.sources.source import Source, open_source
+from export.sources.work_size import AtWorkSize
+from runtime.backends.table import TENSORRTS
+from runtime.bundle.manifest import Precision
+from runtime.errors import FairweatherError
+from runtime.frames import Size
+from runtime.media.sources import open_frames
+from weather import Scene
+
+logger = logging.getLogger("fairweather.export")
+
+
+@dataclass(frozen=True)
+class Job:
+    request: Request
+    source: Source
+    #: The source's, at the work size if there is one.
+    network: nn.Module
+    sizes: tuple[Size, ...]
+    precision: Precision
+    toolchain: Toolchain | None
+    frames: UserFrames | None
+    plan: Plan | None
+
+    @property
+    def max_loss(self) -> float | None:
+        return self.request.max_loss or DEFAULT_MAX_LOSS if self.precision == "int8" else None
+
+    @property
+    def has_truth(self) -> bool:
+        return self.request.ground_truth is not None
+
+    def sha256(self) -> str:
+        """A hash of all that decides the graphs."""
+        request = self.request
+        parts = (
+            (self.source.identity or uuid.uuid4(), request.work_size),
+            (self.frames and self.frames.sha256, self.plan, self.sizes, self.precision),
+            (self.max_loss, request.target, request.sort, request.formats, request.gate_frames),
+            code_sha256(),
+        )
+        return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+    def reference(self) -> Reference:
+        work = self.request.work_size and (self.request.work_size, self.sizes)
+        return Reference(self.network, self.source.identity and f"{self.source.identity} {work}")
+
+    def ordinary_scenes(self, size: Size) -> list[Scene]:
+        """The gate's ordinary frames: the user's, and built-in ones where those are too few."""
+        own = [Scene(item.name, item.frame, item.clean) for item in self.frames.for_gate(size)] if self.frames else []
+        if len(own) == GATE_FRAMES:
+            return own
+        # Ground truth that the user gave is never averaged with the built-in frames'.
+        others = [replace(scene, clean=None) if own else scene for scene in weather.ordinary_scenes(*size)]
+        return [*own, *others][:GATE_FRAMES]
+
+    def calibration_scenes(self, size: Size) -> Iterator[Scene]:
+        if self.frames is None:
+            return weather.calibration_scenes(*size)
+        return (Scene(item.name, item.frame, item.clean) for item in self.frames.for_calibration(size))
+
+
+def prepare(request: Request) -> Job:
+    if not 1 <= request.gate_frames <= MOST_GATE_FRAMES:
+        raise FairweatherError(
+            f"--gate-frames must be from 1 to {MOST_GATE_FRAMES}: there is no build without the gate"
+        )
+    if request.ground_truth and not request.frames:
+        raise FairweatherError("--ground-truth needs --frames")
+    for size in request.sizes:
+        request.formats.input_shape(size.checked())
+    existing_bundle(request.out)
+    toolchain = choose_toolchain(request.target, request.tensorrt)
+    plan = read_plan(request.plan) if request.plan else None
+    precision = _precision(request, plan)
+    source = open_source(request.checkpoint, request.conventions)
+    frames = UserFrames(open_frames(request.frames, request.ground_truth)) if request.frames else None
+    if frames and precision == "int8" and plan is None:
+        frames.require_variety()
+
+    usual = frames.sizes.most_common(1)[0][0] if frames else DEFAULT_SIZE
+    sizes = tuple(dict.fromkeys(request.sizes)) or (usual if request.work_size else source.fixed_size or usual,)
+    request.formats.input_shape(sizes[0].checked())
+    network = AtWorkSize(source.network, request.work_size, sizes) if request.work_size else source.network
+    job = Job(request, source, network, sizes, precision, toolchain, frames, plan)
+    _announce(job)
+    return job
+
+
+def _precision(request: Request, plan: Plan | None) -> Precision:
+    precision: Precision = request.precision or ("fp32" if request.target == "cpu" else "fp16")
+    if plan:
+        precision = "int8" if plan.named("int8") else "fp16"
+        if request.precision not in (None, precision):
+            raise PlanError(f"{request.plan} is a plan for {precision}, but --precision is {request.precision}")
+    if request.max_loss is not None and precision != "int8":
+        raise FairweatherError(f"--max-loss is INT8's budget, but the precision is {precision}")
+    return precision
+
+
+def _announce(job: Job) -> None:
+    request, tools = job.request, job.toolchain
+    origin = "a module" if isinstance(request.checkpoint, nn.Module) else f"{request.checkpoint}"
+    origin += f", under {job.source.wrapper!r}" if job.source.wrapper else ""
+    builder = f" with {TENSORRTS[tools.flavour].title} {tools.version}" if tools else ""
+    logger.info(f"Network: {job.source.name} ({origin})")
+    if job.source.is_users_own:
+        logger.info(f"  Taken to use {request.conventions}; see --value-range, --channel-order and --size-multiple")
+    logger.info(f"Building {', '.join(map(str, job.sizes))} in {job.precision.upper()} for {request.target}{builder}")
+    if job.frames is None:
+        logger.info("Frames: the built-in ones. Give --frames to check and calibrate on your own cameras")
+        return
+    logger.info(f"Frames: {job.frames.sizes.total()} of the {len(job.frames.source)} in {request.frames}")
+    for size in job.sizes:
+        if others := job.frames.sizes.total() - job.frames.sizes[size]:
+            logger.info(f"  {others} of them are resized to {size} for calibration and the gate")

@@ -1,0 +1,134 @@
+"""Feeding a build's frames to the calibration package, for the precision plans that it tries."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import chain
+
+import numpy as np
+import onnx_ir as ir
+from torch import nn
+from tqdm import tqdm
+
+from calibration.fp16.conversion import is_float, unsafe_in_half
+from calibration.fp16.overflow import overflowing_nodes
+from calibration.frames import spread
+from calibration.graphs import block_of, name_of
+from calibration.int8.budget import Int8Budget
+from calibration.int8.search import Search
+from calibration.int8.statistics import collect_statistics
+from calibration.int8.trials import Probe, Trials
+from calibration.layers import multiply_accumulates, weight_layers
+from calibration.plan import REST_OF_BLOCK, Layer, Plan
+from export.parity.gate import Case, beside_result
+from export.parity.reference import Reference, try_size
+from export.passes.order import deployed_graph
+from export.pipeline.job import Job
+from runtime.errors import ModelError
+from runtime.frames import Frame, Size
+from weather import Scene, hard_scenes
+
+logger = logging.getLogger("fairweather.export")
+
+#: Plans are tried on crops of this size.
+_PROBE = Size(256, 192)
+_ORDINARY_PROBES = 6
+
+
+def find_overflow(job: Job, models: Mapping[Size, ir.Model], cases: Mapping[Size, Sequence[Case]]) -> dict[str, float]:
+    found: dict[str, float] = {}
+    for size, model in models.items():
+        scenes = chain((case.scene for case in cases[size]), job.calibration_scenes(size) if job.frames else ())
+        found |= overflowing_nodes(model, (scene.frame for scene in scenes))
+    return found
+
+
+def unmended_overflow(job: Job, models: Mapping[Size, ir.Model], cases: Mapping[Size, Sequence[Case]]) -> str:
+    """A clause that names the nodes which the user's plan leaves to overflow, if there are any."""
+    assert job.plan is not None
+    safe = set().union(*map(job.plan.in_fp32, models.values()))
+    found = {name: peak for name, peak in find_overflow(job, models, cases).items() if name not in safe}
+    nodes = ", ".join(f"{name} ({peak:.3g})" for name, peak in found.items())
+    return f"; these nodes meet values too large for FP16, so put them in fp32: {nodes}" if found else ""
+
+
+def half_plan(models: Mapping[Size, ir.Model], overflow: Mapping[str, float]) -> Plan:
+    for name, peak in overflow.items():
+        logger.info(f"  {name} stays in FP32: it meets values of {peak:.3g}")
+    layers = {name: Layer(precision="fp16") for model in models.values() for name in weight_layers(model)}
+    return Plan(layers=layers).with_fp32(overflow)
+
+
+def with_fp32_block(plan: Plan, model: ir.Model, block: str) -> Plan:
+    """The plan with a block, and all within it, in FP32."""
+    return _with_fp32(plan, model, [x for x in _half_nodes(model) if f"{block_of(x)}.".startswith(f"{block}.")])
+
+
+def with_fp32_start(plan: Plan, model: ir.Model, share: float) -> Plan:
+    """The plan with this share of the arithmetic in FP32, from the start: all that follows grows an early error."""
+    nodes = _half_nodes(model)
+    so_far = np.cumsum([multiply_accumulates(node) for node in nodes])
+    count = int(np.searchsorted(so_far, share * so_far[-1], side="right")) if nodes else 0
+    return _with_fp32(plan, model, nodes[:count]) if count < len(nodes) else plan
+
+
+def _half_nodes(model: ir.Model) -> list[ir.Node]:
+    in_fp32 = unsafe_in_half(model)
+    return [node for node in model.graph if is_float(node) and node.name not in in_fp32]
+
+
+def _with_fp32(plan: Plan, model: ir.Model, nodes: Sequence[ir.Node]) -> Plan:
+    layers = weight_layers(model)
+    return plan.with_fp32(name_of(node) if node.name in layers else block_of(node) + REST_OF_BLOCK for node in nodes)
+
+
+def search_int8(
+    job: Job, models: Mapping[Size, ir.Model], trace: Callable[[Size], ir.Model], reference: Reference, start: Plan
+) -> Search:
+    """Calibrates at the first size. The gate then judges the plan at every size."""
+    size = job.sizes[0]
+    statistics = collect_statistics(models[size], _calibration_frames(job, size))
+    crop = Size(*map(min, size, _PROBE))
+    crop = crop if _takes(job.network, crop) else size
+    assert job.max_loss is not None
+    probes = []
+    for scene in tqdm(_crops(job, size, crop), desc="Reference on crops", unit="frame"):
+        restored, floor = reference.answer(scene.frame, scene.objects)
+        scene = beside_result(scene, restored)
+        probes.append(Probe(scene.frame, restored, floor, scene.clean, scene.objects, scene.hard))
+    trials = Trials(models[crop] if crop in models else trace(crop), deployed_graph, probes, Int8Budget(job.max_loss))
+    return Search(models[size], statistics, trials, start)
+
+
+def _takes(network: nn.Module, size: Size) -> bool:
+    """Whether it runs at this size. A user's own model may have only one."""
+    try:
+        try_size(network, size)
+    except ModelError:
+        return False
+    return True
+
+
+def _hard_scenes(frame: Frame) -> list[Scene]:
+    """Hard frames of the gate's kinds, on other pixels. Without them, INT8's ranges would clip lamps and sky."""
+    return hard_scenes(frame, white=253, flat=(28, 30, 36))[:5]
+
+
+def _calibration_frames(job: Job, size: Size) -> Iterator[Frame]:
+    for index, scene in enumerate(job.calibration_scenes(size)):
+        yield scene.frame
+        if index == 0:
+            yield from (hard.frame for hard in _hard_scenes(scene.frame))
+
+
+def _crops(job: Job, size: Size, crop: Size) -> list[Scene]:
+    count = job.frames.calibration_count if job.frames else sum(1 for _ in job.calibration_scenes(crop))
+    chosen, rng, crops = spread(count, _ORDINARY_PROBES), np.random.default_rng(0), []
+    for index, scene in enumerate(job.calibration_scenes(size)):
+        if index in chosen:
+            left, top = rng.integers(np.subtract(size, crop) + 1)
+            window = np.s_[top : top + crop.height, left : left + crop.width]
+            clean = scene.clean[window].copy() if job.has_truth and scene.clean is not None else None
+            crops.append(Scene(scene.name, scene.frame[window].copy(), clean))
+    return crops + _hard_scenes(crops[0].frame)

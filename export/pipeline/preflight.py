@@ -1,0 +1,29 @@
+"""One report, before the long work, of every operator that stands in a build's way."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+import onnx_ir as ir
+
+from calibration.graphs import has_static_shapes, inputs_of, name_of
+from export.passes.classic_rules import NOT_STATIC, faults_of
+from export.passes.order import deployed_graph
+from runtime.errors import ModelError
+
+
+def preflight(model: ir.Model, for_tensorrt: bool) -> None:
+    # Judge the graph after its last rewrites, where it has the shapes for them: they narrow the widest maps.
+    model = deployed_graph(model, None) if all(map(has_static_shapes, model.graph)) else model
+    places = defaultdict(list)
+    for node in model.graph:
+        # A shape that is unknown is the fault of the first node that has one, not of all that follow.
+        follows = not all(value.shape is not None and value.shape.is_static() for value in inputs_of(node))
+        own = [] if has_static_shapes(node) or follows else [NOT_STATIC]
+        faults = [x for x in faults_of(node) if x != NOT_STATIC] if for_tensorrt and node.op_type != "Shape" else []
+        for fault in faults or own:
+            places[fault].append(name_of(node))
+    if places:
+        subject = "TensorRT would refuse" if for_tensorrt else "a bundle needs static shapes, and cannot hold"
+        lines = [f"{fault}: {', '.join(names)}" for fault, names in places.items()]
+        raise ModelError("\n  ".join([f"{subject} these operators, each named as module/operator:", *lines]))

@@ -1,0 +1,41 @@
+"""What a build tells its user at the end."""
+
+from __future__ import annotations
+
+from calibration.int8.findings import FINDINGS, Findings
+from export.engines.targets import BOARDS
+from runtime.bundle.folder import Bundle
+
+
+def summarise(bundle: Bundle) -> str:
+    manifest, formats = bundle.manifest, bundle.manifest.formats
+    camera = f"{formats.input} ({formats.yuv_matrix}, {formats.yuv_range} range)" if formats.is_yuv else formats.input
+    lines = [
+        f"{bundle.path}: {manifest.network} in {manifest.precision.upper()}, {manifest.sort} lowering, "
+        f"{camera} in, {formats.output} out"
+    ]
+    if manifest.int8_share:
+        lines.append(f"{manifest.int8_share:.0%} of multiply-accumulates are in INT8")
+    if FINDINGS in manifest.files:
+        findings = Findings.model_validate_json(bundle.file(FINDINGS).read_bytes())
+        lines[-1] += f" ({findings.method}), with {findings.boundaries} INT8/FP16 boundaries"
+    if manifest.scale > 1:
+        lines.append(f"The result's sides are {manifest.scale} times the frame's")
+    if work := manifest.work_size:
+        lines.append(f"It works at {work.width}x{work.height}. Against the frame's own size, in the reference:")
+        for cost in work.costs:
+            truth = "" if cost.psnr_change is None else f", {cost.psnr_change:+.2f} dB against the clean frame"
+            lines.append(f"  {cost.size} {cost.frame}: {cost.psnr:.2f} dB apart{truth}")
+    for graph in manifest.graphs:
+        width = max(len(golden.name) for golden in graph.goldens)
+        lines.append(f"{graph.size} passed the parity gate. PSNR in dB against the reference:")
+        for golden in graph.goldens:
+            figures = [measures["psnr"] for measures in (golden.result, golden.budget, golden.floor)]
+            truth = "" if golden.psnr_change is None else f"  against the clean frame {golden.psnr_change:+.2f}"
+            lines.append(
+                f"  {golden.name:{width}}" + "  {:6.2f}  budget {:5.2f}  floor {:6.2f}".format(*figures) + truth
+            )
+        lines += [f"  engine: {engine.file}" for engine in graph.engines]
+    if manifest.target in BOARDS and not manifest.graphs[0].engines:
+        lines.append(f"Copy the bundle to the board, and finish it there with:\n  {bundle.finishing_command()}")
+    return "\n".join(lines)

@@ -1,0 +1,1 @@
+"""What a build starts from: a checkpoint, an ONNX file or a module."""

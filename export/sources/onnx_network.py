@@ -1,0 +1,77 @@
+"""An ONNX file as a module: run by ONNX Runtime as the reference, and put in whole when it is traced."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+import torch
+from torch import Tensor, nn
+
+from calibration.graphs import FLOAT, open_session, shape_of
+from export.passes.shorten_sorts import STABLE, sorts
+from export.sources.onnx_files import fix_shapes, in_fp32, in_our_opset, read_model
+from export.sources.sort_watcher import ACTIVE_WATCHER
+from runtime.errors import ModelError
+from runtime.frames import Size
+
+#: The operator that stands for the file in a traced graph.
+DOMAIN, OPERATOR = "fairweather", "OnnxNetwork"
+
+
+class OnnxNetwork(nn.Module):
+    def __init__(self, path: Path, stable_sorts: bool = False) -> None:
+        super().__init__()
+        self.path, model = path, in_fp32(read_model(path))
+        self.sha256 = hashlib.sha256(ir.to_proto(model).SerializeToString()).hexdigest()
+        self.input_name, self.sides = _image_input(model, path)
+        for node in sorts(model) if stable_sorts else ():
+            node.metadata_props[STABLE] = "1"
+        self.has_sorts = bool(sorts(model))
+        # These are functions so that copies of this module share them: sessions cannot be copied.
+        self.static: Callable[[Size], ir.Model] = lru_cache(2)(lambda size: self._static(model, size))
+        self._session: Callable[[], Any] = cache(lambda: open_session(model))
+
+    @property
+    def fixed_size(self) -> Size | None:
+        height, width = self.sides
+        return Size(width, height) if height and width else None
+
+    def forward(self, image: Tensor) -> Tensor:
+        size = Size(image.shape[3], image.shape[2])
+        if any(own not in (None, given) for own, given in zip(self.sides, size[::-1], strict=True)):
+            own = "x".join(str(side or "any") for side in self.sides[::-1])
+            raise ModelError(f"{self.path} takes only {own}, not {size}; export it at that size, or with dynamic sizes")
+        if torch.compiler.is_exporting():
+            shape = shape_of(self.static(size).graph.outputs[0])
+            return torch.onnx.ops.symbolic(f"{DOMAIN}::{OPERATOR}", (image,), dtype=image.dtype, shape=shape, version=1)
+        watcher = ACTIVE_WATCHER.get() if self.has_sorts else None
+        disturbed = watcher and watcher.disturb_graph(lambda: self.static(size))
+        session = open_session(disturbed) if disturbed else self._session()
+        return torch.from_numpy(session.run(None, {self.input_name: image.contiguous().cpu().numpy()})[0]).to(image)
+
+    def _static(self, model: ir.Model, size: Size) -> ir.Model:
+        static = fix_shapes(in_our_opset(model), {self.input_name: (1, 3, size.height, size.width)})
+        output = static.graph.outputs[0]
+        if output.shape is None or not output.shape.is_static():  # Its operators are named later, with all the faults.
+            blank = {self.input_name: np.zeros((1, 3, size.height, size.width), np.float32)}
+            output.shape = ir.Shape(self._session().run(None, blank)[0].shape)
+        return static
+
+
+def _image_input(model: ir.Model, path: Path) -> tuple[str, tuple[int | None, int | None]]:
+    """Its name, and its height and width where they are fixed."""
+    for side, values in (("input", model.graph.inputs), ("output", model.graph.outputs)):
+        if len(values) != 1 or values[0].dtype != FLOAT:
+            found = ", ".join(f"{value.name} ({value.dtype})" for value in values) or "none"
+            raise ModelError(f"{path} must have one {side}, a float picture, but it has: {found}")
+    (image,) = model.graph.inputs
+    dims = [side if isinstance(side, int) and side > 0 else None for side in image.shape or [None] * 4]
+    if len(dims) != 4 or dims[0] not in (None, 1) or dims[1] not in (None, 3):
+        raise ModelError(f"{path} must take one colour picture as [1, 3, height, width], but it takes {image.shape}")
+    return image.name or "", (dims[2], dims[3])

@@ -1,0 +1,1 @@
+"""What runs a bundle's graphs: ONNX Runtime, and the two TensorRTs on CUDA."""

@@ -1,0 +1,74 @@
+"""Holding a backend to a bundle's goldens, remembering that it passed, and timing it."""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from runtime.backends.interface import Backend, Runner
+from runtime.bundle import parity
+from runtime.bundle.folder import Bundle
+from runtime.bundle.goldens import load_goldens
+from runtime.bundle.manifest import Golden, Graph
+from runtime.errors import ParityError
+from runtime.files import cache_folder, write_to_cache
+from runtime.frames import Frame
+
+logger = logging.getLogger("fairweather.runtime")
+
+MOST_RUNS, _FEWEST_RUNS, _RUNS_FOR_P99 = 1000, 3, 100
+
+
+@dataclass(frozen=True)
+class Check:
+    golden: Golden
+    result: parity.Measures
+    breaches: list[str]
+
+
+def check_goldens(bundle: Bundle, graph: Graph, runner: Runner) -> Iterator[Check]:
+    for golden, frame, reference in zip(graph.goldens, *load_goldens(bundle, graph), strict=True):
+        restored, finite = runner.run(frame, None)
+        result = parity.measure(bundle.manifest.formats.output_to_rgb(restored), reference, golden.objects)
+        breaches = [] if finite else [f"frame '{golden.name}': the output is not finite"]
+        yield Check(golden, result, breaches + parity.breaches(golden.name, result, golden.budget))
+
+
+def prove(bundle: Bundle, graph: Graph, backend: Backend, runner: Runner) -> None:
+    """Checks every golden the first time on a GPU. Otherwise it checks the first alone, as a warm-up."""
+    proof = f"{backend.identity(graph)} {bundle.manifest.files[graph.goldens_file]} {graph.goldens}"
+    record = cache_folder("passed") / hashlib.sha256(proof.encode()).hexdigest()
+    # On the CPU, the build's gate has run every golden through this graph.
+    is_new = backend.gpu is not None and not record.is_file()
+    for check in check_goldens(bundle, graph, runner):
+        if check.breaches:
+            raise ParityError(
+                f"{backend.kind.name} does not match PyTorch at {graph.size}, so it serves no frames: "
+                f"{'; '.join(check.breaches)}. `python -m runtime.verify` shows every figure"
+            )
+        if not is_new:
+            return
+    logger.info(f"{backend.kind.name} passed all {len(graph.goldens)} goldens at {graph.size}")
+    write_to_cache(record, backend.identity(graph).encode())
+
+
+def time_runner(runner: Runner, frame: Frame, seconds: float) -> dict[str, Any]:
+    """The latency from a host frame to a host frame, over about `seconds`."""
+    times: list[float] = []
+    while len(times) < _FEWEST_RUNS or (sum(times) < seconds and len(times) < MOST_RUNS):
+        start = time.perf_counter()
+        runner.run(frame, None)
+        times.append(time.perf_counter() - start)
+    return percentiles(times)
+
+
+def percentiles(times: Sequence[float]) -> dict[str, Any]:
+    """The median and p99, in milliseconds, of times in seconds."""
+    p50, p99 = (1000 * np.percentile(times, [50, 99])).round(3).tolist()
+    return {"runs": len(times), "p50": p50, "p99": p99 if len(times) >= _RUNS_FOR_P99 else None}

@@ -1,0 +1,37 @@
+"""What the runtime asks of a backend."""
+
+from __future__ import annotations
+
+from typing import Any, Protocol
+
+from numpy.typing import NDArray
+
+from runtime.backends.devices import Gpu
+from runtime.backends.table import BackendKind
+from runtime.bundle.manifest import Graph
+from runtime.frames import Frame
+
+
+class Runner(Protocol):
+    """One frame at a time through one graph. Runners share their backend's weights and can run together."""
+
+    @property
+    def uses_cuda_graph(self) -> bool: ...
+
+    def run(self, frame: Frame, out: NDArray[Any] | None) -> tuple[NDArray[Any], bool]:
+        """The result, in `out` or in a new array, and whether it was finite."""
+
+    def close(self) -> None: ...
+
+
+class Backend(Protocol):
+    kind: BackendKind
+    version: str
+    gpu: Gpu | None
+
+    def identity(self, graph: Graph) -> str:
+        """All that decides this graph's results here: the file, the library, the device and the driver."""
+
+    def open_runner(self, graph: Graph) -> Runner: ...
+
+    def close(self) -> None: ...

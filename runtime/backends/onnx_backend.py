@@ -1,0 +1,94 @@
+"""A bundle's ONNX graphs on ONNX Runtime, on the CPU or on CUDA."""
+
+from __future__ import annotations
+
+import importlib.util
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from runtime.backends.devices import Gpu
+from runtime.backends.table import BackendKind
+from runtime.bundle.folder import Bundle
+from runtime.bundle.manifest import Graph
+from runtime.errors import BackendError, install_hint
+from runtime.frames import Frame
+
+_CUDA = "CUDAExecutionProvider"
+
+
+def has_cuda_provider() -> bool:
+    if importlib.util.find_spec("onnxruntime") is None:
+        return False
+    import onnxruntime
+
+    return _CUDA in onnxruntime.get_available_providers()
+
+
+def session_options() -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3
+    # No single block of memory for the whole graph: it would come on top of the first run's, and double the peak.
+    options.enable_mem_pattern = False
+    # Run Q/DQ as written, as the gate judged it. The CPU's integer kernels can saturate.
+    options.add_session_config_entry("session.disable_quant_qdq", "1")
+    return options
+
+
+def open_graph(path: Path, gpu: Gpu | None, options: Any = None) -> Any:
+    import onnxruntime
+
+    providers = [(_CUDA, {"device_id": gpu.index, "use_tf32": 0})] if gpu else ["CPUExecutionProvider"]
+    try:
+        session = onnxruntime.InferenceSession(path, options or session_options(), providers, enable_fallback=0)
+    except Exception as error:  # ONNX Runtime's errors share no base class.
+        raise BackendError(f"ONNX Runtime cannot load {path}: {error}") from error
+    if gpu and _CUDA not in session.get_providers():
+        raise BackendError('ONNX Runtime cannot start CUDA; check CUDA and cuDNN, or choose the "cpu" backend')
+    return session
+
+
+class OnnxBackend:
+    def __init__(self, bundle: Bundle, kind: BackendKind, gpu: Gpu | None) -> None:
+        if gpu and not has_cuda_provider():
+            raise BackendError(f"the cuda backend needs onnxruntime-gpu in place of onnxruntime; {install_hint('gpu')}")
+        if importlib.util.find_spec("onnxruntime") is None:
+            raise BackendError(f"the cpu backend needs onnxruntime; {install_hint('cpu')}")
+        import onnxruntime
+
+        self.kind, self.version, self.gpu = kind, onnxruntime.__version__, gpu
+        self._files = bundle.manifest.files
+        self._weights = bundle.file(bundle.manifest.weights).name
+        self._sessions = {graph.size: open_graph(bundle.file(graph.onnx), gpu) for graph in bundle.manifest.graphs}
+
+    def identity(self, graph: Graph) -> str:
+        return f"{self._files[graph.onnx]} {self._files[self._weights]} {self.kind.name} {self.version} {self.gpu}"
+
+    def open_runner(self, graph: Graph) -> OnnxRunner:
+        return OnnxRunner(self._sessions[graph.size])
+
+    def close(self) -> None:
+        self._sessions.clear()
+
+
+class OnnxRunner:
+    uses_cuda_graph = False
+
+    def __init__(self, session: Any) -> None:
+        self._session = session
+
+    def run(self, frame: Frame, out: NDArray[Any] | None) -> tuple[NDArray[Any], bool]:
+        try:
+            restored, finite = self._session.run(["restored", "finite"], {"frame": np.ascontiguousarray(frame)})
+        except Exception as error:
+            raise BackendError(f"ONNX Runtime failed: {error}") from error
+        if out is not None:
+            np.copyto(out, restored)
+        return restored if out is None else out, bool(finite[0])
+
+    def close(self) -> None:
+        self._session = None

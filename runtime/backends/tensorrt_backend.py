@@ -1,0 +1,102 @@
+"""Engines on classic TensorRT or TensorRT-RTX."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from runtime.backends import cuda, devices
+from runtime.backends.cuda_runner import CudaRunner
+from runtime.backends.devices import Gpu
+from runtime.backends.table import TENSORRTS, BackendKind
+from runtime.bundle.folder import Bundle
+from runtime.bundle.formats import Formats
+from runtime.bundle.manifest import Engine, Graph
+from runtime.errors import BackendError
+from runtime.files import cache_folder, write_to_cache
+from runtime.frames import Size
+
+
+@cache
+def _logger(tensorrt: ModuleType) -> Any:
+    """One logger for the process: TensorRT keeps the first that it is given for good."""
+    return tensorrt.Logger(tensorrt.Logger.WARNING)
+
+
+class LoadedEngine:
+    """An engine file on a GPU. Its runners share its weights."""
+
+    def __init__(self, path: Path, kind: BackendKind, gpu: Gpu) -> None:
+        assert kind.flavour is not None
+        tensorrt: Any = devices.import_tensorrt(kind.flavour)
+        content = path.read_bytes()
+        #: All that decides its results: the file, the library, the device and the driver.
+        self.identity = f"{hashlib.sha256(content).hexdigest()} {kind.name} {tensorrt.__version__} {gpu}"
+        self._kind, self._context = kind, cuda.Context(gpu.index)
+        self._kernel_file = cache_folder("kernels") / hashlib.sha256(self.identity.encode()).hexdigest()
+        self._kernels: Any = None
+        self._kernels_are_new = kind.compiles_on_load
+        with self._context.current():
+            self._runtime = tensorrt.Runtime(_logger(tensorrt))
+            reasons = self._why_invalid(tensorrt, content) if kind.compiles_on_load else ""
+            self._engine: Any = None if reasons else self._runtime.deserialize_cuda_engine(content)
+            if self._engine is None:
+                raise BackendError(f"{kind.name} refuses {path} ({reasons or 'see its log above'})")
+            self._settings = [self._settings_with_kernel_cache()] if kind.compiles_on_load else []
+
+    def open_runner(self, formats: Formats, size: Size, scale: int) -> CudaRunner:
+        with self._context.current():
+            if (execution := self._engine.create_execution_context(*self._settings)) is None:
+                raise BackendError(f"{self._kind.name} cannot make an execution context; the GPU may be out of memory")
+            runner = CudaRunner(self._context, execution, formats, size, scale)
+            if self._kernels_are_new:  # The runner has run once, so they are compiled.
+                write_to_cache(self._kernel_file, bytes(self._kernels.serialize()))
+                self._kernels_are_new = False
+        return runner
+
+    def close(self) -> None:
+        with self._context.current():
+            self._settings, self._kernels, self._engine, self._runtime = [], None, None, None
+
+    def _why_invalid(self, tensorrt: Any, content: bytes) -> str:
+        validity, flags = self._runtime.get_engine_validity(content)
+        if validity != tensorrt.EngineValidity.INVALID:
+            return ""
+        known = tensorrt.EngineInvalidityDiagnostics.__members__
+        return ", ".join(name for name, flag in known.items() if flags & flag.value) or "invalid"
+
+    def _settings_with_kernel_cache(self) -> Any:
+        settings = self._engine.create_runtime_config()
+        self._kernels = settings.create_runtime_cache()
+        with suppress(OSError):
+            self._kernels.deserialize(self._kernel_file.read_bytes())  # It ignores a stale or damaged one.
+        settings.set_runtime_cache(self._kernels)
+        return settings
+
+
+class TensorRtBackend:
+    def __init__(self, bundle: Bundle, engines: Mapping[Size, Engine], gpu: Gpu) -> None:
+        first = next(iter(engines.values()))
+        self.kind, self.version, self._manifest = TENSORRTS[first.tensorrt], first.version, bundle.manifest
+        self.gpu: Gpu | None = gpu
+        paths = {size: bundle.file(engine.file) for size, engine in engines.items()}
+        try:
+            self._engines = {size: LoadedEngine(path, self.kind, gpu) for size, path in paths.items()}
+        except BackendError as error:
+            command = bundle.finishing_command("local")
+            raise BackendError(f"{error}; to rebuild it, delete it and run: {command}") from error
+
+    def identity(self, graph: Graph) -> str:
+        return self._engines[graph.size].identity
+
+    def open_runner(self, graph: Graph) -> CudaRunner:
+        return self._engines[graph.size].open_runner(self._manifest.formats, graph.size, self._manifest.scale)
+
+    def close(self) -> None:
+        while self._engines:
+            self._engines.popitem()[1].close()

@@ -1,0 +1,1 @@
+"""The bundle: its folder, manifest and pixel formats, its goldens, and the measures of parity."""

@@ -1,0 +1,118 @@
+"""One stream of frames through a backend."""
+
+from __future__ import annotations
+
+import threading
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+
+from runtime.backends.checks import prove
+from runtime.backends.device_arrays import DeviceView, is_on_device, stream_handle, view_of
+from runtime.backends.interface import Backend, Runner
+from runtime.bundle.folder import Bundle
+from runtime.bundle.manifest import Manifest
+from runtime.errors import FairweatherError, FrameError, NonFiniteError
+from runtime.frames import Size
+
+if TYPE_CHECKING:
+    from runtime.backends.cuda_runner import CudaRunner
+
+
+class FrameShapes:
+    """The arrays that a bundle takes and gives."""
+
+    def __init__(self, manifest: Manifest) -> None:
+        self.formats, self.scale = manifest.formats, manifest.scale
+        self.sizes = [graph.size for graph in manifest.graphs]
+        self._size_of_shape = {self.formats.input_shape(size): size for size in self.sizes}
+
+    def size_of(self, frame: Any) -> Size:
+        """Which of the bundle's sizes a frame has, or an error that says what it should be."""
+        if not isinstance(frame, np.ndarray | DeviceView):
+            raise FrameError(f"a frame must be a uint8 array, not {type(frame).__name__}")
+        if frame.dtype == np.uint8 and (size := self._size_of_shape.get(frame.shape)):
+            return size
+        wanted = " or ".join(f"{shape} for {size}" for shape, size in self._size_of_shape.items())
+        advice = "Build the bundle with that --size too, or use runtime.restore_picture with fit='pad' or 'resize'"
+        if frame.dtype != np.uint8:
+            advice = "Scale it to 0..255 and convert it"
+        elif len(frame.shape) == 3 and frame.shape[0] == 3 != frame.shape[2]:
+            advice = "Put the channels last"
+        raise FrameError(
+            f"the frame is {frame.dtype} {frame.shape}, "
+            f"but this bundle takes {self.formats.input} as uint8 {wanted}. {advice}"
+        )
+
+    def check_out(self, out: Any, size: Size, writable: bool) -> None:
+        shape, dtype = self.formats.output_shape(size.times(self.scale)), self.formats.output_dtype
+        if (out.shape, out.dtype, writable) != (shape, dtype, True):
+            found = f"{'' if writable else 'read-only '}{out.dtype} {out.shape}"
+            raise FrameError(f"out is {found}, but the result is {dtype} {shape}")
+
+
+class Camera:
+    """One stream of frames, with its own execution context. Any thread may call it; calls take turns."""
+
+    def __init__(self, bundle: Bundle, backend: Backend) -> None:
+        self._shapes, self._kind = FrameShapes(bundle.manifest), backend.kind
+        self.formats, self.scale, self.sizes = self._shapes.formats, self._shapes.scale, self._shapes.sizes
+        self.backend = backend.kind.name
+        self._lock = threading.Lock()
+        self._runners: dict[Size, Runner] = {}
+        with ExitStack() as opened:
+            for graph in bundle.manifest.graphs:
+                self._runners[graph.size] = runner = backend.open_runner(graph)
+                opened.callback(runner.close)
+                prove(bundle, graph, backend, runner)
+            opened.pop_all()
+
+    def __call__(self, frame: Any, out: Any = None, stream: Any = None) -> Any:
+        """The restored frame, complete when this returns: in `out`, or else in a new array beside `frame`.
+
+        `frame` is a uint8 NumPy array, or a device array. For a device array, `stream` is the CUDA stream to work on.
+        """
+        with self._lock:
+            if not self._runners:
+                raise FairweatherError("this restorer is closed")
+            on_host = isinstance(frame, np.ndarray) or not is_on_device(frame)
+            result, finite = self._run_on_host(frame, out) if on_host else self._run_on_device(frame, out, stream)
+        if not finite:
+            raise NonFiniteError("the network gave NaN or infinity for this frame; rebuild with --frames like it")
+        return result
+
+    def close(self) -> None:
+        """Waits for a call in progress."""
+        with self._lock:
+            while self._runners:
+                self._runners.popitem()[1].close()
+
+    def __enter__(self) -> Camera:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _run_on_host(self, frame: Any, out: Any) -> tuple[Any, bool]:
+        size = self._shapes.size_of(frame)
+        if out is not None:
+            if not isinstance(out, np.ndarray):
+                raise FrameError("for a host frame, out must be a NumPy array")
+            self._shapes.check_out(out, size, out.flags.writeable)
+        return self._runners[size].run(frame, out)
+
+    def _run_on_device(self, frame: Any, out: Any, stream: Any) -> tuple[Any, bool]:
+        if not self._kind.takes_device_arrays:
+            raise FrameError(
+                f"device arrays need a TensorRT backend, and this one is {self.backend}; pass a NumPy array"
+            )
+        if out is not None and not is_on_device(out):
+            raise FrameError("for a device frame, out must be a device array")
+        handle = stream_handle(stream)
+        source = view_of(frame, handle)
+        runner = cast("CudaRunner", self._runners[size := self._shapes.size_of(source)])
+        out = runner.new_result() if out is None else out
+        target = view_of(out, handle)
+        self._shapes.check_out(target, size, not target.read_only)
+        return out, runner.run_on_device(source, target, handle)

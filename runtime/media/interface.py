@@ -1,0 +1,43 @@
+"""What calibration, restoring, training and the benchmarks ask of a source of frames."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from runtime.frames import Frame
+
+
+@dataclass(frozen=True)
+class SourceFrame:
+    name: str
+    #: Upright RGB.
+    frame: Frame
+    #: Its ground truth, where the source has any.
+    clean: Frame | None = None
+
+
+class FrameSource(Protocol):
+    path: Path
+
+    def __len__(self) -> int: ...
+
+    def name(self, index: int) -> str:
+        """A frame's name within the source."""
+
+    def read(self, indices: Sequence[int]) -> Iterator[SourceFrame]:
+        """The frames at these ascending indices, one at a time."""
+
+
+class MediaFile(FrameSource, Protocol):
+    """A source that is one file, and can be written again with other frames."""
+
+    def rewrite(self, target: Path, change: Callable[[Frame], Frame]) -> None:
+        """Writes `target` with each frame changed, and all else kept as far as its format allows."""
+
+
+def read_one(source: FrameSource, index: int) -> SourceFrame:
+    (item,) = source.read([index])
+    return item

@@ -1,0 +1,74 @@
+"""That the benchmarks run and count rightly. Nothing here asserts a speed."""
+
+import json
+
+import pytest
+
+import networks
+import weather
+from benchmarks.timing import runtime_checks
+from calibration.graphs import block_of
+from export.parity import gate
+from networks.architectures.compact import CompactConfig, CompactHistoformer
+from runtime.bundle.parity import psnr
+from runtime.media.images import write_image
+from tests.helpers import SMALL, command, run_main, save, small, succeeds
+from tests.videos import write_video
+
+
+def test_build_time_and_precision(tmp_path):
+    checkpoint, scenes = (
+        save(small("compact"), tmp_path / "a.safetensors"),
+        list(weather.calibration_scenes(*SMALL))[2:8],
+    )
+    for folder in ("in", "gt"):
+        (tmp_path / folder).mkdir()
+        for scene in scenes:
+            write_image(tmp_path / folder / f"{scene.name}.png", scene.frame if folder == "in" else scene.clean)
+    options = ["--size", "64x48", "--gate-frames", 1, "--precision", "int8", "--out", tmp_path / "b"]
+    built = json.loads(succeeds(command("benchmarks.build_time", checkpoint, *options)))
+    assert set(built["seconds"]) == {"all", "reference", "export", "precision", "gate", "engine"}
+
+    options = [
+        "--pairs",
+        tmp_path / "in",
+        tmp_path / "gt",
+        "--baseline",
+        tmp_path / "in",
+        "--json",
+        tmp_path / "a.json",
+    ]
+    succeeds(command("benchmarks.precision", tmp_path / "b", checkpoint, *options))
+    report = json.loads((tmp_path / "a.json").read_text())
+    network, rows = networks.load(checkpoint), {row["result"]: row for row in report["results"]["tables"][0]["rows"]}
+    expected = sum(psnr(networks.restore_frame(network, scene.frame), scene.clean) for scene in scenes) / len(scenes)
+    assert abs(rows["Reference, 8 bits"]["psnr"] - expected) < 1e-3 and report["machine"]["cores"]
+    assert (
+        rows["Ours, FP16"]["int8_share"] == 0 < rows["Ours, INT8"]["int8_share"] < rows["Plain quantiser"]["int8_share"]
+    )
+    assert rows["Ours, INT8"]["loss"] == pytest.approx(expected - rows["Ours, INT8"]["psnr"], abs=1e-3)
+
+
+def test_the_soak_meets_every_fault_and_accounts_for_every_frame(tmp_path):
+    found = runtime_checks.soak(runtime_checks.small_bundle(tmp_path, runtime_checks.SMALL), frames=600)
+    assert (found["uncounted"], found["out_of_order"], found["pending"]) == (0, 0, 0)
+    assert [key for key in ("restored", "dropped", "errors", "non_finite", "late") if not found[key]] == []
+
+
+def test_a_long_video_keeps_every_frame(tmp_path):
+    rows = runtime_checks.video_memory(write_video(tmp_path / "a.mp4"), tmp_path)
+    assert [(row["frames_in"], row["frames_out"]) for row in rows] == [(60, 60), (600, 600)]
+
+
+def test_each_offset_gates_a_graph_that_samples_other_pixels(tmp_path, monkeypatch):
+    judge, weights = gate.judge_graph, []
+
+    def keeping(model, *arguments):
+        assert any(block_of(node).endswith(".curves") for node in model.graph)
+        weights.append(b"".join(value.const_value.tobytes() for value in model.graph.initializers.values()))
+        return judge(model, *arguments)
+
+    monkeypatch.setattr(gate, "judge_graph", keeping)
+    checkpoint = save(CompactHistoformer(CompactConfig((4,), (0,), (1,))), tmp_path / "a.safetensors")
+    assert run_main("benchmarks.offsets", checkpoint, "--size", "256x192", "--count", 2).count("True") == 2
+    assert len(set(weights)) == 2

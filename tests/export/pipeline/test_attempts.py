@@ -1,0 +1,40 @@
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+
+from export.pipeline.attempts import Attempt, Leeway, next_attempt
+from runtime.bundle.manifest import EXACT, LEAN, THOROUGH
+
+ANY = Leeway(shuffling_ties=True, exact_sorts=True, more_fp32=True)
+ON_TIES, ELSEWHERE = SimpleNamespace(is_on_ties=True), SimpleNamespace(is_on_ties=False)
+SHARES = ["suspect", 0.1, 0.25, 0.5]
+
+
+def ladder(refusal, leeway, first=LEAN):
+    attempts = [Attempt(first)]
+    while following := next_attempt(attempts[-1], refusal, leeway):
+        attempts.append(following)
+    return attempts
+
+
+@pytest.mark.parametrize(
+    ("leeway", "lowerings", "shares"),
+    [
+        (ANY, [LEAN, THOROUGH, EXACT], SHARES),
+        (replace(ANY, exact_sorts=False), [LEAN, THOROUGH], SHARES),
+        (replace(ANY, more_fp32=False), [LEAN, THOROUGH, EXACT], []),
+    ],
+)
+def test_each_step_is_more_careful_within_what_was_asked(leeway, lowerings, shares):
+    assert ladder(ELSEWHERE, leeway) == [*map(Attempt, lowerings), *(Attempt(lowerings[-1], x) for x in shares)]
+
+
+def test_ties_are_shuffled_only_after_that_very_graph_failed_on_ties():
+    attempts = ladder(ON_TIES, ANY)
+    assert attempts[::2] == ladder(ELSEWHERE, ANY) == ladder(ON_TIES, replace(ANY, shuffling_ties=False))
+    assert attempts[1::2] == [replace(x, lowering=x.lowering.but(shuffles_ties=True)) for x in attempts[::2]]
+
+
+def test_a_shuffle_that_did_not_mend_the_failure_is_dropped():
+    assert next_attempt(Attempt(LEAN.but(shuffles_ties=True)), ELSEWHERE, ANY) == Attempt(THOROUGH)
