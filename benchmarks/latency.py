@@ -6,7 +6,7 @@ from typing import get_args
 
 from benchmarks import arguments
 from export.pipeline.request import DEFAULT_SIZE
-from runtime.bundle.manifest import Precision
+from runtime.bundle.choices import Precision
 from runtime.errors import require, run_command
 
 _CASES = ("eager", "compile", "form", "stock", "exact", "sampled")

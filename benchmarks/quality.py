@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import get_args
 
 from benchmarks import arguments
-from runtime import Restorer
 from runtime.arguments import positive_int
-from runtime.bundle.manifest import EXACT, LEAN, Precision
+from runtime.bundle.choices import EXACT, LEAN, Precision
 from runtime.errors import require, run_command
 from runtime.media.sources import open_frames
+from runtime.restorer import Restorer
 
 _NOTE = "Means over frames, each at its own size. The reference is scored unrounded, as papers do, and ours in 8 bits."
 

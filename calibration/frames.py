@@ -16,6 +16,8 @@ from runtime.media.interface import FrameSource, SourceFrame
 #: At most this many are read. Ranges settle long before.
 MOST_FRAMES = 100
 GATE_FRAMES = 3
+#: A third of the others, up to this many, are held out of calibration to judge the INT8 search's plans.
+_MOST_FOR_SEARCH = 12
 FEWEST_FOR_INT8 = 2 * GATE_FRAMES
 #: Thumbnails that differ by fewer grey levels than this are alike: it is sensor noise.
 _LEAST_DIFFERENCE = 2.0
@@ -28,7 +30,7 @@ def spread(count: int, wanted: int) -> list[int]:
 
 
 class UserFrames:
-    """Frames split between the gate and calibration. None is in both, even under another name."""
+    """Frames split between the gate, the INT8 search and calibration. None is in two, even under another name."""
 
     def __init__(self, source: FrameSource) -> None:
         self.source = source
@@ -41,8 +43,15 @@ class UserFrames:
         return self._resized(self._calibration, size)
 
     @property
+    def gate_names(self) -> list[str]:
+        return list(map(self.source.name, self._gate))
+
+    @property
     def calibration_count(self) -> int:
         return len(self._calibration)
+
+    def for_search(self, size: Size) -> Iterator[SourceFrame]:
+        return self._resized(self._search, size)
 
     def require_variety(self) -> None:
         """Refuses frames that are blank, alike or too few to set INT8's ranges."""
@@ -52,7 +61,7 @@ class UserFrames:
             raise FrameError(
                 f"the frames of {self.source.path} are all alike; INT8 needs varied scenes to calibrate on"
             )
-        if (count := len(self._gate) + len(self._calibration)) < FEWEST_FOR_INT8:
+        if (count := len(self._gate) + len(self._search) + len(self._calibration)) < FEWEST_FOR_INT8:
             raise FrameError(
                 f"{self.source.path} has too few different frames: {count}, where INT8 needs at least {FEWEST_FOR_INT8}"
             )
@@ -74,7 +83,9 @@ class UserFrames:
         self._variety = max(np.abs(thumbnail - thumbnails[0]).mean() for thumbnail in thumbnails)
         usable = list(distinct.values())
         self._gate = [usable[i] for i in spread(len(usable), GATE_FRAMES)]
-        self._calibration = [index for index in usable if index not in self._gate]
+        rest = [index for index in usable if index not in self._gate]
+        self._search = [rest[i] for i in spread(len(rest), min(len(rest) // 3, _MOST_FOR_SEARCH))]
+        self._calibration = [index for index in rest if index not in self._search]
 
     def _resized(self, indices: Sequence[int], size: Size) -> Iterator[SourceFrame]:
         for item in self.source.read(indices):

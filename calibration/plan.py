@@ -14,8 +14,9 @@ from pydantic import BeforeValidator, Field, ValidationError
 from calibration.fp16.conversion import FP16_MAX, is_float, unsafe_in_half
 from calibration.graphs import block_of, name_of
 from calibration.layers import weight_layers
+from runtime.bundle.choices import Precision
 from runtime.bundle.folder import first_fault
-from runtime.bundle.manifest import Precision, Record
+from runtime.bundle.manifest import Record
 from runtime.errors import FairweatherError
 
 PLAN_FORMAT: Final = 2

@@ -1,15 +1,15 @@
-"""Build a verified bundle from a checkpoint or an ONNX file; or add this machine's engine to a bundle."""
+"""Build a verified bundle from a checkpoint or an ONNX file; or have this GPU choose and add its engine."""
 
 from __future__ import annotations
 
 import argparse
 from pathlib import Path
 
-from export.engines.builder import finish_bundle
+from export.engines.finishing import finish_bundle
 from export.pipeline.request import CHOICES, DEFAULT_GATE_FRAMES, MOST_GATE_FRAMES, make_request
 from export.pipeline.summary import summarise
 from runtime.arguments import positive_float, positive_int
-from runtime.bundle.folder import is_bundle
+from runtime.bundle.folder import Bundle, is_bundle
 from runtime.errors import require, run_command
 
 
@@ -35,7 +35,9 @@ def _parser() -> argparse.ArgumentParser:
     choose("--tensorrt", "default: the one that can build for the target here")
     choose("--precision", "default: fp16, or fp32 for the cpu")
     choose("--sort", "default: auto, which is sampled wherever that passes the gate")
+    choose("--candidate", "make the engine from this graph; default: the fastest that passes on the GPU")
     add("--frames", type=Path, metavar="DIR|VIDEO", help="your own frames, for calibration and the gate")
+    add("--keep-frames", action="store_true", help="store three of them in the bundle, in place of built-in goldens")
     add("--ground-truth", type=Path, metavar="DIR", help="clean frames that match --frames by name")
     add("--gate-frames", type=int, metavar="N", help=f"1 to {MOST_GATE_FRAMES}; default: {DEFAULT_GATE_FRAMES}")
     add("--max-loss", type=positive_float, metavar="DB", help="the PSNR that INT8 may cost; default: 0.3")
@@ -52,6 +54,17 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _unrecorded_faults(bundle: Bundle) -> list[str]:
+    """Formats 1 and 2 do not say whether a bundle for the CPU obeys TensorRT's rules, so its graphs are read."""
+    if bundle.manifest.tensorrt_faults is not None:
+        return []
+    from export.passes.classic_rules import tensorrt_faults
+    from export.pipeline.graph_files import load_graph
+
+    bundle.file(bundle.manifest.weights)
+    return [fault for graph in bundle.manifest.graphs for fault in tensorrt_faults(load_graph(bundle.file(graph.onnx)))]
+
+
 def main() -> None:
     parser = _parser()
     options = vars(parser.parse_args())
@@ -59,16 +72,18 @@ def main() -> None:
     if "out" not in options:
         if not is_bundle(source):
             parser.error(f"{source} is not a bundle; to build one from a checkpoint, give --out")
-        if others := sorted(set(options) - {"target", "tensorrt"}):
+        if others := sorted(set(options) - {"target", "tensorrt", "candidate"}):
             parser.error(f"{source} is a bundle, which takes no --{others[0].replace('_', '-')}")
-        finish_bundle(Path(source), options.get("target"), options.get("tensorrt"))
+        chosen = options.get("target"), options.get("tensorrt"), options.get("candidate")
+        print(finish_bundle(Path(source), *chosen, _unrecorded_faults(Bundle(source))))
         return
     request = make_request(source, **options)
 
     require("build", "engine", "cpu")
     from export.pipeline.build import build
 
-    print(summarise(build(request).bundle))
+    built = build(request)
+    print(summarise(built.bundle, built.engines))
 
 
 if __name__ == "__main__":

@@ -10,12 +10,12 @@ import numpy as np
 from export.engines.targets import TARGETS
 from export.pipeline.request import Request
 from export.pipeline.summary import summarise
-from runtime import Restorer
 from runtime.backends.devices import find_gpus
 from runtime.errors import run_command
 from runtime.fit import restore_picture
 from runtime.frames import Frame, parse_size
 from runtime.media.images import write_image
+from runtime.restorer import Restorer
 
 
 def before_and_after(restorer: Restorer) -> Frame:
@@ -36,9 +36,9 @@ def main() -> None:
     from export.pipeline.build import build
 
     target = args.target or ("local" if find_gpus() else "rtx3090")
-    bundle = build(Request(args.out / "bundle", sizes=(parse_size(args.size),), target=target)).bundle
-    print(summarise(bundle))
-    with Restorer(bundle.path) as restorer:
+    built = build(Request(args.out / "bundle", sizes=(parse_size(args.size),), target=target))
+    print(summarise(built.bundle, built.engines))
+    with Restorer(built.bundle.path) as restorer:
         write_image(picture := args.out / "before-after.jpg", before_and_after(restorer))
     print(f"Wrote {picture}, on the {restorer.backend} backend")
 

@@ -20,7 +20,7 @@ def lower_file(source: Path, target: Path, shapes: Mapping[str, Sequence[int]], 
     import onnx_ir as ir
 
     from calibration.graphs import name_of
-    from export.passes.classic_rules import IR_VERSION, OPSET
+    from export.passes.limits import IR_VERSION, OPSET
     from export.passes.shorten_sorts import STABLE, long_sorts, shorten_sorts
     from export.sources.onnx_files import fix_shapes, in_our_opset, read_model
 

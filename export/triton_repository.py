@@ -35,7 +35,7 @@ def write_repository(bundle: Bundle, repository: Path, name: str) -> list[str]:
 
 
 def _copy_files(bundle: Bundle, graph: Graph, version: Path) -> tuple[list[str], str]:
-    # Of two engines for one GPU, the later built is taken.
+    # Triton tells GPUs apart by compute capability alone. Of two engines for one, the later built is taken.
     engines = {
         engine.compute_capability: engine for engine in graph.engines if TENSORRTS[engine.tensorrt].loads_in_triton
     }

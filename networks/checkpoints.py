@@ -8,7 +8,6 @@ import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-import safetensors.torch
 import torch
 from torch import Tensor
 
@@ -51,6 +50,8 @@ def open_checkpoint(source: str | Path) -> Checkpoint:
 
 def serialise(network: Network, notes: Mapping[str, str] | None = None, dtype: torch.dtype = torch.float32) -> bytes:
     """A safetensors file that `load` reads. The settings in its metadata are for people: `load` trusts the shapes."""
+    import safetensors.torch
+
     tensors = {key: value.to("cpu", dtype).contiguous() for key, value in network.state_dict().items()}
     settings = json.dumps(dataclasses.asdict(network.config))
     return safetensors.torch.save(tensors, {"network": network.name, "config": settings, **(notes or {})})

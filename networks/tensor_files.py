@@ -8,7 +8,6 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-import safetensors.torch
 import torch
 from torch import Tensor
 
@@ -40,6 +39,8 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], str | None]:
 
 
 def _read(path: Path) -> object:
+    import safetensors.torch
+
     if not path.is_file():
         raise CheckpointError("is not a file")
     if path.stat().st_size > LARGEST_FILE:

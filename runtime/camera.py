@@ -62,7 +62,7 @@ class Camera:
         self._lock = threading.Lock()
         self._runners: dict[Size, Runner] = {}
         with ExitStack() as opened:
-            for graph in bundle.manifest.graphs:
+            for graph in backend.candidate.graphs:
                 self._runners[graph.size] = runner = backend.open_runner(graph)
                 opened.callback(runner.close)
                 prove(bundle, graph, backend, runner)

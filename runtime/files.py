@@ -5,23 +5,35 @@ from __future__ import annotations
 import hashlib
 import logging
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yields a hidden path beside `path`, which takes its place only if the block ends well."""
+    """Yields a hidden path beside `path`, which takes its place, and its permissions, only if the block ends well."""
     partial = path.with_name(f".partial-{uuid.uuid4().hex}{path.suffix}")
     try:
         yield partial
         with partial.open("rb+") as file:
             os.fsync(file.fileno())
+        if path.exists():
+            copy_permissions(path, partial)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def copy_permissions(source: Path, target: Path) -> None:
+    """The mode; and the owner and group, as far as this user may give them."""
+    status = source.stat()
+    for owner, group in ((-1, status.st_gid), (status.st_uid, -1)):
+        with suppress(PermissionError):
+            os.chown(target, owner, group)
+    shutil.copymode(source, target)
 
 
 def write_whole(path: Path, content: bytes) -> None:
@@ -46,7 +58,7 @@ def cache_folder(purpose: str) -> Path:
 def write_to_cache(path: Path, content: bytes) -> None:
     """A cache that cannot be written costs time, and nothing else."""
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        path.parent.mkdir(0o700, parents=True, exist_ok=True)  # It can hold the user's frames, restored.
         write_whole(path, content)
     except OSError as error:
         logging.getLogger("fairweather.runtime").info(f"Not cached ({error}); FAIRWEATHER_CACHE names another folder")

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from runtime.errors import FrameError
 
@@ -57,6 +56,8 @@ def to_frame(values: NDArray[np.floating]) -> Frame:
 
 
 def resize(frame: Frame, width: int, height: int) -> Frame:
+    from PIL import Image
+
     return np.array(Image.fromarray(frame).resize((width, height), Image.Resampling.BICUBIC))
 
 

@@ -8,6 +8,7 @@ import weakref
 from pathlib import Path
 from typing import Any
 
+from runtime.backends.checks import BLIND
 from runtime.backends.choice import open_backend
 from runtime.bundle.folder import Bundle
 from runtime.camera import Camera, FrameShapes
@@ -25,8 +26,11 @@ class Restorer:
         self.formats, self.scale, self.sizes = self.shapes.formats, self.shapes.scale, self.shapes.sizes
         self._backend = opened = open_backend(self.bundle, backend, device)
         self.backend, self.gpu = opened.kind.name, opened.gpu
-        place, precision = self.gpu.name if self.gpu else opened.kind.title, self.bundle.manifest.precision.upper()
-        logger.info(f"Backend: {self.backend} ({place}, {opened.version}), on the {precision} graph")
+        self.candidate, self.precision = opened.candidate.name, opened.candidate.precision
+        place = self.gpu.name if self.gpu else opened.kind.title
+        logger.info(f"Backend: {self.backend} ({place}, {opened.version}), on the {self.precision.upper()} graph")
+        if any(graph.is_blind for graph in opened.candidate.graphs):
+            logger.warning(f"{self.bundle.path} is not proved: {BLIND}")
 
         self._opening, self._is_closed = threading.RLock(), False
         self._cameras: weakref.WeakSet[Camera] = weakref.WeakSet()

@@ -14,10 +14,12 @@ from typing import Any
 from tqdm import tqdm
 
 from runtime.arguments import add_bundle_arguments, positive_float
-from runtime.backends.checks import check_goldens, time_runner
+from runtime.backends.checks import BLIND, check_goldens, time_runner
 from runtime.backends.choice import open_backend
+from runtime.backends.interface import Backend
 from runtime.bundle.folder import Bundle
 from runtime.bundle.goldens import load_goldens
+from runtime.bundle.manifest import Graph
 from runtime.errors import ParityError, run_command
 from runtime.files import write_whole
 
@@ -27,33 +29,43 @@ _PACKAGES = ("fairweather", "numpy", "onnxruntime", "onnxruntime-gpu", "cuda-bin
 def measure_bundle(bundle: Bundle, backend_name: str, device: int, seconds: float) -> dict[str, Any]:
     """Checks every file and every golden, whatever has passed before; then times each size for about `seconds`."""
     manifest = bundle.manifest
-    sizes: dict[str, dict[str, Any]] = {}
-    for name in (manifest.weights, *(graph.onnx for graph in manifest.graphs)):
-        bundle.file(name)
-    for engine in (engine for graph in manifest.graphs for engine in graph.engines):
-        bundle.file(engine.file)
+    bundle.file(manifest.weights)
+    for graph in (graph for candidate in manifest.candidates.values() for graph in candidate.graphs):
+        for name in (graph.onnx, *(engine.file for engine in graph.engines)):
+            bundle.file(name)
     with closing(open_backend(bundle, backend_name, device)) as backend:
-        for graph in manifest.graphs:
-            with closing(backend.open_runner(graph)) as runner:
-                checks = tqdm(check_goldens(bundle, graph, runner), str(graph.size), len(graph.goldens), unit="frame")
-                sizes[str(graph.size)] = {
-                    "goldens": [
-                        {"name": c.golden.name, "result": c.result, "budget": c.golden.budget, "breaches": c.breaches}
-                        for c in checks
-                    ],
-                    "cuda_graph": runner.uses_cuda_graph,
-                    "latency_ms": time_runner(runner, load_goldens(bundle, graph)[0][0], seconds) if seconds else None,
-                }
+        served = backend.candidate
+        sizes = {str(graph.size): _measure_graph(bundle, graph, backend, seconds) for graph in served.graphs}
+    has_breach = any(golden["breaches"] for size in sizes.values() for golden in size["goldens"])
     return {
-        "passed": not any(golden["breaches"] for size in sizes.values() for golden in size["goldens"]),
-        "bundle": manifest.model_dump(
-            include={"network", "checkpoint_sha256", "precision", "sort", "lowering", "formats"}
-        ),
+        "passed": not has_breach and not any(graph.is_blind for graph in served.graphs),
+        "bundle": manifest.model_dump(include={"network", "checkpoint_sha256", "precision", "sort", "formats"}),
+        "served": served.model_dump(exclude={"graphs"}),
         "backend": {"name": backend.kind.name, "version": backend.version},
         "gpu": backend.gpu and {key: value for key, value in asdict(backend.gpu).items() if key != "uuid"},
         "system": {"platform": platform.platform(), "python": platform.python_version(), **_versions()},
         "sizes": sizes,
     }
+
+
+def _measure_graph(bundle: Bundle, graph: Graph, backend: Backend, seconds: float) -> dict[str, Any]:
+    with closing(backend.open_runner(graph)) as runner:
+        checks = tqdm(check_goldens(bundle, graph, runner), str(graph.size), len(graph.goldens), unit="frame")
+        return {
+            "proved_by_the_build": str(graph.proof),
+            "goldens": [
+                {
+                    "name": check.golden.name,
+                    "result": check.result,
+                    "budget": check.golden.device_budget,
+                    "breaches": check.breaches,
+                    "blind": check.golden.blind or graph.is_blind,
+                }
+                for check in checks
+            ],
+            "cuda_graph": runner.uses_cuda_graph,
+            "latency_ms": time_runner(runner, load_goldens(bundle, graph)[0][0], seconds) if seconds else None,
+        }
 
 
 def _versions() -> dict[str, str]:
@@ -77,16 +89,25 @@ def main() -> None:
         write_whole(args.report, json.dumps(report, indent=1).encode())
     place = report["gpu"]["name"] if report["gpu"] else "ONNX Runtime; no engine was run"
     print(f"Backend: {report['backend']['name']} {report['backend']['version']} ({place})")
+    print(f"Graph: {report['served']['name']}, in {report['served']['precision'].upper()}")
     breaches = []
     for size, found in report["sizes"].items():
         for golden in found["goldens"]:
             figures = f"{golden['result']['psnr']:.2f} dB, budget {golden['budget']['psnr']:.2f}"
-            print(f"{size} {'FAILED' if golden['breaches'] else 'passed'} {golden['name']}: {figures}")
+            verdict = "FAILED" if golden["breaches"] else "proves nothing on" if golden["blind"] else "passed"
+            print(f"{size} {verdict} {golden['name']}: {figures}")
             breaches += [f"{size} {breach}" for breach in golden["breaches"]]
+        shown = sum(not (golden["breaches"] or golden["blind"]) for golden in found["goldens"])
+        print(f"{size} matches the reference here on {shown} of {len(found['goldens'])} stored frames")
+        print(f"{size} was found by its build to be {found['proved_by_the_build']}")
         if latency := found["latency_ms"]:
             print(f"{size} takes {latency['p50']:.2f} ms, the median of {latency['runs']} runs")
     if breaches:
-        raise ParityError("; ".join(breaches))
+        command = Bundle(args.bundle).finishing_command("local")
+        way_on = f". To have this GPU choose a graph that passes, run: {command}" if report["gpu"] else ""
+        raise ParityError("; ".join(breaches) + way_on)
+    if not report["passed"]:
+        raise ParityError(f"{args.bundle} is not proved: {BLIND}")
 
 
 if __name__ == "__main__":

@@ -42,3 +42,17 @@ def gpu(monkeypatch, own_cache):
     from tests.stand_ins import StandInGpu
 
     return StandInGpu(monkeypatch)
+
+
+@pytest.fixture
+def building_gpu(gpu, monkeypatch):
+    """That GPU with a stand-in builder too, and a clock that gives `gpu.milliseconds` for the engine that last ran."""
+
+    def time_runner(runner, frame, seconds):
+        runner.run(frame, None)
+        return {"p50": gpu.milliseconds(*gpu.last_run)}
+
+    gpu.milliseconds = lambda graph, aux_streams: (9 if "careful" in graph else 5) + aux_streams
+    monkeypatch.setattr("export.engines.trials.run_builder", gpu.build)
+    monkeypatch.setattr("export.engines.trials.time_runner", time_runner)
+    return gpu

@@ -5,9 +5,12 @@ Its device memory is host memory. A stream's work is done only when it is synchr
 
 import ctypes
 import itertools
+import json
 import shutil
 import threading
 from collections import Counter, defaultdict
+from functools import cache
+from pathlib import Path
 from types import ModuleType
 
 import numpy as np
@@ -22,6 +25,7 @@ from runtime.bundle.manifest import Engine
 from runtime.files import sha256_of
 
 OK = driver.CUresult.CUDA_SUCCESS
+_ENDS_SOMETHING = ("cuCtxPopCurrent", "cuGraphDestroy")
 VERSIONS = {"classic": "10.16.0", "rtx": "1.7.1"}
 
 
@@ -33,7 +37,10 @@ class Driver:
     def __init__(self, monkeypatch):
         self.calls, self.memory, self.graphs, self.retained = Counter(), {}, {}, 0
         self.queues, self.capturing, self.launched_on = defaultdict(list), {}, set()
-        self.handles, self.thread = itertools.count(100), threading.local()
+        self.handles, self.thread, self.streams = itertools.count(100), threading.local(), set()
+        #: The number of the call that is to fail, counted over all of them; and then, its name.
+        self.fail_at = self.failed = None
+        self.takes_any_pitch = True
         for name in dir(self):
             if name.startswith("cu"):
                 monkeypatch.setattr(driver, name, self._checked(name))
@@ -43,6 +50,18 @@ class Driver:
             self.calls[name] += 1
             if not name.startswith(("cuInit", "cuDevice", "cuCtxPush")):
                 self.require_context()
+            if self.calls.total() == self.fail_at:
+                self.failed = name
+                # CUDA reports an earlier fault from any call. One that ends something ends it all the same.
+                if name in _ENDS_SOMETHING:
+                    getattr(self, name)(*arguments)
+                elif name == "cuStreamSynchronize":
+                    self.queues.pop(arguments[0], None)
+                elif name == "cuStreamEndCapture":
+                    del self.capturing[arguments[0]]
+                return driver.CUresult.CUDA_ERROR_UNKNOWN, None
+            if name == "cuMemcpy2DAsync" and not self.takes_any_pitch:
+                return (driver.CUresult.CUDA_ERROR_INVALID_VALUE,)
             result = getattr(self, name)(*arguments)
             return (OK,) if result is None else (OK, result)
 
@@ -87,9 +106,12 @@ class Driver:
     cuMemFreeHost = cuMemFree
 
     def cuStreamCreate(self, flags):
-        return next(self.handles)
+        assert flags == driver.CUstream_flags.CU_STREAM_NON_BLOCKING.value
+        self.streams.add(handle := next(self.handles))
+        return handle
 
     def cuStreamDestroy(self, stream):
+        self.streams.remove(stream)
         assert not self.queues.pop(stream, None)
 
     def cuStreamSynchronize(self, stream):
@@ -101,6 +123,9 @@ class Driver:
         self.enqueue(stream, lambda: ctypes.memmove(target, source, size))
 
     cuMemcpyDtoHAsync = cuMemcpyHtoDAsync
+
+    def cuMemcpyDtoDAsync(self, target, source, size, stream):
+        self.enqueue(stream, lambda: ctypes.memmove(target, source, size))
 
     def cuMemcpy2DAsync(self, copy, stream):
         for row in range(copy.Height):
@@ -137,12 +162,16 @@ def like(real):
 
 
 def tensorrt_double(gpu, flavour):
-    """Its engines are paths of ONNX graphs, which its contexts run on the addresses that they had when enqueued."""
+    """Its engines name ONNX graphs, which its contexts run on the addresses that they had when enqueued."""
 
     @like(tensorrt_rtx.IExecutionContext)
     class Context:
-        def __init__(self, session):
-            self._session, self._addresses, self._has_run = session, {}, False
+        def __init__(self, engine):
+            self._engine, self._session, self._addresses, self._has_run = engine, engine._session, {}, False
+            self._aux_streams = []
+
+        def set_aux_streams(self, aux_streams):
+            self._aux_streams = aux_streams
 
         def set_tensor_address(self, name, address):
             self._addresses[name] = address
@@ -150,7 +179,9 @@ def tensorrt_double(gpu, flavour):
 
         def execute_async_v3(self, stream_handle):
             gpu.driver.require_context()
-            addresses = dict(self._addresses)
+            addresses, aux_streams, self._aux_streams = dict(self._addresses), set(self._aux_streams), []
+            given = aux_streams & gpu.driver.streams - {stream_handle}
+            assert len(given) == self._engine.num_aux_streams, "TensorRT would make blocking streams of its own"
             if stream_handle in gpu.driver.capturing:
                 assert self._has_run, "a context must run once before it is captured"
                 if not gpu.can_capture:
@@ -169,6 +200,9 @@ def tensorrt_double(gpu, flavour):
             frame = gpu.driver.memory[addresses["frame"]].reshape(self._session.get_inputs()[0].shape)
             restored, finite = gpu.tamper(*self._session.run(None, {"frame": frame}))
             gpu.events["computed"] += 1
+            gpu.last_run = self._engine._graph.name, self._engine.num_aux_streams
+            if self._engine._graph.name in gpu.miscompiles:
+                restored = restored[:, ::-1]
             for name, result in (("restored", restored), ("finite", finite)):
                 gpu.driver.memory[addresses[name]][:] = result.ravel().view(np.uint8)
 
@@ -192,12 +226,17 @@ def tensorrt_double(gpu, flavour):
     @like(tensorrt_rtx.ICudaEngine)
     class CudaEngine:
         def __init__(self, content):
-            self._session = onnxruntime.InferenceSession(content.decode())
+            path, self._aux_streams = json.loads(content)
+            self._graph, self._session = Path(path), gpu.session_of(path)
+
+        @property
+        def num_aux_streams(self):
+            return self._aux_streams
 
         def create_execution_context(self, *config):
             assert len(config) == (flavour == "rtx")
             gpu.events["contexts"] += 1
-            return Context(self._session)
+            return Context(self)
 
         if flavour == "rtx":
 
@@ -210,6 +249,7 @@ def tensorrt_double(gpu, flavour):
             gpu.driver.require_context()
 
         def deserialize_cuda_engine(self, content):
+            assert flavour == "rtx" or gpu.events["plugins initialised"]
             gpu.events["deserialised"] += 1
             return CudaEngine(content) if gpu.engines_are_valid else None
 
@@ -221,6 +261,7 @@ def tensorrt_double(gpu, flavour):
 
     module = ModuleType(TENSORRTS[flavour].module)
     module.__version__, module.Runtime, module.Logger = VERSIONS[flavour], Runtime, tensorrt_rtx.Logger
+    module.init_libnvinfer_plugins = lambda logger, namespace: gpu.events.update(["plugins initialised"])
     if flavour == "rtx":
         module.EngineValidity = tensorrt_rtx.EngineValidity
         module.EngineInvalidityDiagnostics = tensorrt_rtx.EngineInvalidityDiagnostics
@@ -232,18 +273,32 @@ class StandInGpu:
         self.driver, self.events = Driver(monkeypatch), Counter()
         self.can_capture = self.engines_are_valid = True
         self.tamper = lambda restored, finite: (restored, finite)
-        self.device = devices.Gpu(0, "Stand-in RTX 3090", "8.6", "13.0", "00")
+        self.device = devices.Gpu(0, "Stand-in RTX 3090", "8.6", "13.0", "00", 82)
+        #: The graphs whose engines come out wrong, and how many auxiliary streams the builder takes if it may.
+        self.miscompiles, self.aux_streams = set(), 2
+        self.session_of = cache(onnxruntime.InferenceSession)
         self.tensorrts = {flavour: tensorrt_double(self, flavour) for flavour in VERSIONS}
         monkeypatch.setattr(devices, "find_gpus", lambda: [self.device])
         monkeypatch.setattr(devices, "import_tensorrt", self.tensorrts.get)
+
+    def build(self, graph, engine, toolchain, aux_streams=True):
+        """In place of `run_builder`."""
+        self.events["built"] += 1
+        engine.write_text(json.dumps([str(graph), self.aux_streams * aux_streams]))
 
     def with_engine(self, bundle, folder, flavour="classic"):
         path = shutil.copytree(bundle, folder / "bundle")
         manifest = Bundle(path).manifest
         for graph in manifest.graphs:
-            (file := path / f"{graph.size}.engine").write_text(str(bundle / graph.onnx))
+            self.build(bundle / graph.onnx, file := path / f"{graph.size}.engine", None)
             graph.engines.append(
-                Engine(file=file.name, tensorrt=flavour, version=VERSIONS[flavour], compute_capability="8.6")
+                Engine(
+                    file=file.name,
+                    tensorrt=flavour,
+                    version=VERSIONS[flavour],
+                    compute_capability="8.6",
+                    candidate=manifest.precision,
+                )
             )
             manifest.files[file.name] = sha256_of(file)
         write_manifest(path, manifest)

@@ -60,5 +60,7 @@ def test_the_imports_have_no_cycle(depth):
 
 
 def test_importing_the_runtime_loads_no_backend_and_no_media():
-    loaded = subprocess.check_output([sys.executable, "-c", "import runtime, sys; print(*sys.modules)"], text=True)
+    loaded = subprocess.check_output(
+        [sys.executable, "-c", "from runtime import *; import sys; print(*sys.modules)"], text=True
+    )
     assert not {"onnxruntime", "tensorrt_rtx", "cuda.bindings", "av", "runtime.media"} & set(loaded.split())

@@ -10,7 +10,7 @@ from export.forms.tracing import network_graph
 from export.passes.classic_rules import classic_faults
 from export.passes.order import deployed_graph
 from networks.architectures.histoformer import Histoformer
-from runtime.bundle.manifest import EXACT, LEAN
+from runtime.bundle.choices import EXACT, LEAN
 from runtime.frames import parse_size
 from tests.helpers import Function, command, halve_red, refusal, to_onnx
 

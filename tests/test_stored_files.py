@@ -13,14 +13,14 @@ import export
 import networks
 from benchmarks.subjects.subject import open_subject
 from calibration.plan import PLAN_FORMAT, read_plan
-from runtime import Restorer
+from runtime.bundle.choices import EXACT, LEAN, THOROUGH
 from runtime.bundle.folder import Bundle
-from runtime.bundle.manifest import EXACT, LEAN, THOROUGH
 from runtime.bundle.parity import psnr
 from runtime.files import sha256_of
 from runtime.frames import Size
 from runtime.media.images import read_image
-from tests.helpers import ROOT, noise, red_halved, run_main, save, small
+from runtime.restorer import Restorer
+from tests.helpers import ROOT, command, noise, red_halved, refusal, run_main, save, small
 from training.data import split_scenes
 from training.loop import Run, train
 from training.recipes import RECIPES
@@ -41,7 +41,7 @@ def test_a_bundle_of_format_2_serves_reports_and_takes_an_engine(tmp_path):
     folder = shutil.copytree(FIXTURES / "bundle-format-2", tmp_path / "bundle")
     with Restorer(folder, "cpu") as restore, np.load(folder / "32x24.goldens.npz") as goldens:
         assert psnr(restore(goldens["frames"][1]), goldens["references"][1]) > 45
-    assert run_main("runtime.verify", folder, "--backend", "cpu").count("passed") == 3
+    assert run_main("runtime.verify", folder, "--backend", "cpu").count("32x24 passed") == 3
     assert "88.3% of multiply-accumulates" in run_main("calibration.report", folder)
     run_main("export.build_engine", folder, "--target", "rtx3090", "--tensorrt", "rtx")
     manifest = Bundle(folder).manifest
@@ -102,3 +102,32 @@ def test_an_older_bundles_lowering_is_read_from_its_graph(sort, metadata, loweri
     manifest["sort"], manifest["files"]["32x24.onnx"] = sort, sha256_of(folder / "32x24.onnx")
     (folder / "manifest.json").write_text(json.dumps(manifest))
     assert open_subject(str(CHECKPOINT), Bundle(folder)).lowering == lowering
+
+
+def test_a_stored_bundle_gets_the_devices_budget_and_a_gpu_chooses_its_engine(building_gpu, tmp_path):
+    folder = shutil.copytree(FIXTURES / "bundle-format-1", tmp_path / "bundle")
+    (golden, *_) = Bundle(folder).manifest.graphs[0].goldens
+    assert (golden.budget["psnr"], golden.device_budget["psnr"], golden.device_budget["colour_shift"]) == (49, 46, 1.5)
+    assert "(chosen)" in run_main("export.build_engine", folder, "--target", "local")
+    assert Restorer(folder).backend == "tensorrt"
+
+
+def test_a_stored_engine_is_still_served(gpu, tmp_path):
+    folder = shutil.copytree(FIXTURES / "bundle-format-2", tmp_path / "bundle")
+    manifest = json.loads((folder / "manifest.json").read_text())
+    gpu.build(folder / "32x24.onnx", folder / "a.engine", None)
+    engine = {"file": "a.engine", "tensorrt": "classic", "version": "10.16.0", "compute_capability": "8.6"}
+    manifest["graphs"][0]["engines"], manifest["files"]["a.engine"] = [engine], sha256_of(folder / "a.engine")
+    (folder / "manifest.json").write_text(json.dumps(manifest))
+    with Restorer(folder) as restore:
+        assert (restore.backend, restore.precision) == ("tensorrt", "int8")
+
+
+def test_a_stored_bundle_whose_gate_was_blind_serves_and_is_never_said_to_pass(tmp_path, caplog):
+    folder = shutil.copytree(FIXTURES / "bundle-format-1", tmp_path / "bundle")
+    manifest = json.loads((folder / "manifest.json").read_text())
+    manifest["graphs"][0]["goldens"][0]["floor"]["psnr"] = 22
+    (folder / "manifest.json").write_text(json.dumps(manifest))
+    assert Restorer(folder, "cpu")(noise(Size(16, 16))).any() and "is not proved" in caplog.text
+    result = command("runtime.verify", folder)
+    assert "is not proved" in refusal(result) and "passed" not in result.stdout

@@ -30,3 +30,16 @@ def hard_scenes(frame: NDArray[np.uint8], white: int = 255, flat: tuple[int, int
         with_objects("pedestrian", 0.15 * frame + 0.85 * 215, 40, (0.6, 0.55, 8, 20)),
         *(Scene(name, pixels, hard=True) for name, pixels in {"sky": sky, **plain, "stripes": stripes}.items()),
     ]
+
+
+def in_thick_fog(frame: NDArray[np.uint8], rng: np.random.Generator) -> NDArray[np.uint8]:
+    """The frame, perhaps mirrored, fading into a smooth sky of any brightness and tint.
+
+    Real fog is like this, and it drives a dehazer's activations higher than any clear or lightly hazed frame does.
+    """
+    rows, horizon = np.linspace(0, 1, len(frame))[:, None, None], rng.uniform(0, 0.7)
+    nearness = (rows - horizon) / (1 - horizon) * rng.uniform(1, 3) + rng.uniform(0, 0.3)
+    transmission = rng.uniform(0.25, 1) * nearness.clip(0, 1)
+    airlight = rng.uniform(90, 242) * 2 ** rng.uniform(-0.15, 0.15, 3) * (1 + rng.uniform(-0.15, 0.15) * (rows - 0.5))
+    fogged = frame[:, :: rng.choice([-1, 1])] * transmission + airlight * (1 - transmission)
+    return np.rint(fogged.clip(0, 255)).astype(np.uint8)

@@ -20,7 +20,7 @@ from benchmarks.scoring.restorers import REFERENCE, network_restorers
 from benchmarks.subjects.subject import Subject, open_subject
 from benchmarks.timing.latency_table import latency_rows, measure_latency
 from runtime.backends.devices import find_gpus
-from runtime.bundle.manifest import EXACT
+from runtime.bundle.choices import EXACT
 from runtime.frames import Size
 
 #: The usual sizes of SOTS and of NTIRE 2020.

@@ -16,12 +16,13 @@ from benchmarks.report.table import Table
 from benchmarks.scoring.boxes import Box, read_boxes, score_boxes
 from benchmarks.scoring.restorers import ROUNDED_REFERENCE, open_reference
 from benchmarks.subjects.subject import names_a_bundle, open_subject
-from runtime import FrameError, ModelError, Restorer, restore_picture
-from runtime.fit import Fit
+from runtime import FrameError, ModelError
+from runtime.fit import Fit, restore_picture
 from runtime.frames import Frame, Size, resize
 from runtime.media.interface import read_one
 from runtime.media.pairs import match_pairs
 from runtime.media.sources import open_frames
+from runtime.restorer import Restorer
 
 
 def _resnet_names() -> dict[str, str]:

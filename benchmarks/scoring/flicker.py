@@ -16,10 +16,11 @@ from benchmarks.scoring.scores import Restore
 from benchmarks.subjects.graphs import float_graph
 from benchmarks.subjects.subject import Subject
 from export.passes.order import deployed_graph
-from runtime import FrameError, Restorer
-from runtime.bundle.manifest import EXACT, LEAN
+from runtime import FrameError
+from runtime.bundle.choices import EXACT, LEAN
 from runtime.frames import Frame, Size
 from runtime.media.interface import FrameSource, read_one
+from runtime.restorer import Restorer
 
 #: A pixel is still if no channel of the input moved by more levels.
 _STILL = 1

@@ -12,8 +12,8 @@ from export.parity import gate
 from export.parity.reference import Reference
 from export.pipeline.graph_files import load_graph
 from export.pipeline.request import DEFAULT_GATE_FRAMES
+from runtime.bundle.choices import LEAN, Precision
 from runtime.bundle.formats import Formats
-from runtime.bundle.manifest import LEAN, Precision
 from runtime.frames import Size
 
 

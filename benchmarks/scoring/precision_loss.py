@@ -25,8 +25,8 @@ from calibration.graphs import as_image, name_of
 from calibration.int8.placement import boundaries, int8_layers
 from calibration.int8.quantise import QUANTISER_OPTIONS
 from calibration.layers import OUTPUT_AXIS, share_of_arithmetic
+from runtime.bundle.choices import EXACT, Precision
 from runtime.bundle.folder import Bundle
-from runtime.bundle.manifest import EXACT, Precision
 from runtime.bundle.parity import psnr
 from runtime.frames import Frame, Size
 from runtime.media.interface import SourceFrame

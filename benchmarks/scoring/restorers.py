@@ -22,10 +22,12 @@ from export.parity.reference import explained
 from export.passes.order import deployed_graph
 from export.sources.wrapper import copy_of
 from networks import restore_values
-from runtime import FairweatherError, NonFiniteError, Restorer, restore_picture
+from runtime import FairweatherError, NonFiniteError
+from runtime.bundle.choices import Lowering, Precision
 from runtime.bundle.folder import PLAN, Bundle
-from runtime.bundle.manifest import Lowering, Precision
+from runtime.fit import restore_picture
 from runtime.frames import Frame, Size, to_frame
+from runtime.restorer import Restorer
 
 REFERENCE, ROUNDED_REFERENCE = "Reference", "Reference, 8 bits"
 
@@ -57,7 +59,7 @@ def open_graph(name: str, graph: ir.Model) -> Restore:
 
 
 def open_bundle(restorer: Restorer) -> Restore:
-    name = f"Bundle, {restorer.bundle.manifest.precision.upper()} on {restorer.backend}"
+    name = f"Bundle, {restorer.precision.upper()} on {restorer.backend}"
     return lambda frame: {name: restore_picture(restorer, frame)}
 
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import logging
 import tempfile
 import warnings
 from collections.abc import Callable
+from dataclasses import asdict
 from pathlib import Path
 
 import onnx_ir as ir
@@ -22,8 +24,8 @@ from export.forms.tracing import NetworkGraph, network_graph
 from export.passes.order import deployed_graph
 from export.passes.take_frames import take_frames
 from export.pipeline.graph_files import load_graph, save_graphs
+from runtime.bundle.choices import Lowering, Precision
 from runtime.bundle.formats import Formats
-from runtime.bundle.manifest import Lowering, Precision
 from runtime.files import cache_folder
 from runtime.frames import Size
 
@@ -67,10 +69,10 @@ def float_graph(subject: Subject, size: Size, lowering: Lowering) -> NetworkGrap
         logger.info(f"Exporting {subject.label} at {size}")
         graph = network_graph(subject.at(size), lowering, size)
         ir.save(graph.model, path)
-        path.with_name(_LOWERING).write_text(graph.lowering.model_dump_json())
+        path.with_name(_LOWERING).write_text(json.dumps(asdict(graph.lowering)))
 
     path = _cached(_key(subject, size, lowering), write)
-    return NetworkGraph(load_graph(path), Lowering.model_validate_json(path.with_name(_LOWERING).read_text()))
+    return NetworkGraph(load_graph(path), Lowering(**json.loads(path.with_name(_LOWERING).read_text())))
 
 
 def timing_plan(model: ir.Model, size: Size, precision: Precision) -> Plan | None:

@@ -17,8 +17,9 @@ import networks
 from export.sources.conventions import CONVENTIONS, Conventions
 from export.sources.source import open_source
 from export.sources.work_size import AtWorkSize
+from runtime.bundle.choices import EXACT, Lowering
 from runtime.bundle.folder import Bundle, is_bundle
-from runtime.bundle.manifest import EXACT, Lowering, Manifest
+from runtime.bundle.manifest import Manifest
 from runtime.errors import BundleError
 from runtime.files import cache_folder, write_whole
 from runtime.frames import Size

@@ -14,11 +14,12 @@ from benchmarks.subjects.graphs import float_graph, our_graph, stock_graph
 from benchmarks.subjects.subject import Subject
 from benchmarks.timing.harness import Case, failure
 from runtime.backends import devices
+from runtime.backends.choice import engines_for
 from runtime.backends.onnx_backend import has_cuda_provider
 from runtime.backends.table import TENSORRTS
+from runtime.bundle.choices import EXACT, LEAN, Lowering, Precision
 from runtime.bundle.folder import Bundle
 from runtime.bundle.formats import Formats
-from runtime.bundle.manifest import EXACT, LEAN, Lowering, Precision
 from runtime.errors import FairweatherError, install_hint
 from runtime.frames import Size
 
@@ -115,7 +116,10 @@ def bundle_cases(bundle: Bundle, size: Size) -> Iterator[Case]:
     bundle.file(manifest.weights)
     path = bundle.file(graph.onnx)
     yield from _onnx_cases(f"Ours, {manifest.sort}", manifest.precision, lambda: path, manifest.formats)
-    for tensorrt in TENSORRTS.values():
-        name = f"Ours, {manifest.sort}, {tensorrt.title}, {manifest.precision.upper()}"
-        absent = "" if devices.find_gpus() else _NO_GPU
+    for flavour, tensorrt in TENSORRTS.items():
+        gpus, installed = devices.find_gpus(), devices.import_tensorrt(flavour)
+        engine = engines_for(bundle, flavour, installed.__version__, gpus[0]).get(size) if gpus and installed else None
+        served = manifest.candidates[engine.candidate if engine else manifest.precision]
+        sort = served.lowering.sort if served.lowering else manifest.sort
+        name, absent = f"Ours, {sort}, {tensorrt.title}, {served.precision.upper()}", "" if gpus else _NO_GPU
         yield _case(name, _BUNDLES_ENGINE, partial(tuple, (bundle.path, tensorrt.name)), absent, on_gpu=True)

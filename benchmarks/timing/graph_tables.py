@@ -21,7 +21,7 @@ from calibration.fp16.conversion import to_half
 from export.pipeline.graph_files import load_graph
 from export.sources.onnx_files import fix_shapes, read_model
 from runtime.backends.onnx_backend import open_graph, session_options
-from runtime.bundle.manifest import EXACT, LEAN
+from runtime.bundle.choices import EXACT, LEAN
 from runtime.frames import Size
 
 _OPERATORS_SHOWN = 8

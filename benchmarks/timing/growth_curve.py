@@ -13,8 +13,8 @@ from benchmarks.report.table import Table
 from benchmarks.subjects.graphs import our_graph
 from benchmarks.subjects.subject import Subject
 from benchmarks.timing.harness import Case, time_cases
+from runtime.bundle.choices import LEAN
 from runtime.bundle.formats import Formats
-from runtime.bundle.manifest import LEAN
 from runtime.frames import Size
 
 

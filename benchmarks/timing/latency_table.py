@@ -11,8 +11,8 @@ from benchmarks.subjects.subject import Subject
 from benchmarks.timing.cases import baseline_cases, bundle_cases, our_cases
 from benchmarks.timing.harness import Case, time_cases
 from runtime.backends.devices import find_gpus
+from runtime.bundle.choices import Precision
 from runtime.bundle.folder import Bundle
-from runtime.bundle.manifest import Precision
 from runtime.frames import Size
 
 

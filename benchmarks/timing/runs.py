@@ -19,9 +19,9 @@ from runtime.backends.choice import open_backend
 from runtime.backends.device_arrays import DEFAULT_STREAM, DeviceView, view_of
 from runtime.backends.onnx_backend import open_graph, session_options
 from runtime.backends.table import TENSORRTS
+from runtime.bundle.choices import Flavour
 from runtime.bundle.folder import Bundle
 from runtime.bundle.formats import Formats
-from runtime.bundle.manifest import Flavour
 from runtime.frames import Frame, Size, to_frame
 
 #: Restores one frame, and gives the seconds of the compute alone and from host frame to host frame.

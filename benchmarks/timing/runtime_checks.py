@@ -18,11 +18,13 @@ from unittest import mock
 import av
 import numpy as np
 
-from runtime import BackendError, LivePipeline, Restorer
+from runtime import BackendError
 from runtime.backends.onnx_backend import OnnxRunner
 from runtime.frames import Size
+from runtime.live import LivePipeline
 from runtime.media.interface import read_one
 from runtime.media.sources import open_frames
+from runtime.restorer import Restorer
 
 HD, SMALL = Size(1280, 720), Size(160, 120)
 _PEAK_OF_COMMAND = (
@@ -74,7 +76,7 @@ def overhead(bundle: Path, runs: int = 300) -> dict[str, float]:
 
 
 def import_seconds(runs: int = 9) -> float:
-    code = "import time; start = time.perf_counter(); import runtime; print(time.perf_counter() - start)"
+    code = "import time; start = time.perf_counter(); from runtime import *; print(time.perf_counter() - start)"
     return round(median(float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(runs)), 3)
 
 

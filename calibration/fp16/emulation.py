@@ -7,13 +7,24 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
+from calibration.fp16.accumulators import Accumulator, accumulate, accumulates_in_half
 from calibration.graphs import FLOAT, HALF, MOVES_DATA, Builder, reroute, tidy
 
+#: Operators that a compiler fuses into the kernel before them, which then keeps its result in FP32 registers.
+_POINTWISE = frozenset(
+    {"Abs", "Add", "Cast", "Clip", "Div", "Erf", "Gelu", "LeakyRelu", "Mul", "Neg", "Relu", "Sigmoid", "Sub", "Tanh"}
+)
 
-def round_every_half(model: ir.Model) -> ir.Model:
-    """A copy that computes in FP32, and rounds wherever the graph has an FP16 result."""
+
+def round_every_half(model: ir.Model, accumulator: Accumulator | None = None, fuses: bool = False) -> ir.Model:
+    """A copy that computes in FP32, and rounds wherever the graph has an FP16 result.
+
+    With an `accumulator` it also rounds within each layer's sum. If it `fuses`, it does not round a result that only
+    pointwise operators read.
+    """
     model = model.clone()
     graph = model.graph
+    summed_in_steps = list(filter(accumulates_in_half, graph))
     for value in graph.initializers.values():
         if value.dtype == HALF and value.const_value is not None:
             value.const_value = ir.tensor(value.const_value.numpy().astype("float32"), name=value.name)
@@ -27,7 +38,11 @@ def round_every_half(model: ir.Model) -> ir.Model:
             value.type, uses = ir.TensorType(FLOAT), value.uses()
             if node.op_type == "Cast":
                 node.attributes["to"] = ir.AttrInt64("to", int(FLOAT))
-            if node.op_type not in MOVES_DATA:
+            is_fused = fuses and all(use.node.op_type in _POINTWISE for use in uses)
+            if node.op_type not in MOVES_DATA and not is_fused:
                 reroute(uses, rounding.cast(rounding.cast(value, HALF), FLOAT))
         graph.insert_after(node, rounding.nodes)
+    if accumulator:
+        for node in summed_in_steps:
+            accumulate(node, accumulator)
     return tidy(model)

@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from runtime.backends import devices
+from runtime.backends.devices import Gpu
 from runtime.backends.table import TENSORRTS
-from runtime.bundle.manifest import Flavour
+from runtime.bundle.choices import Flavour
 from runtime.errors import BackendError, install_hint
 
 #: The compute capability of each GPU. "local" is whichever GPU is here, and "cpu" needs no engine.
@@ -21,7 +22,11 @@ class Toolchain:
     version: str
     compute_capability: str
     #: The GPU to build on. TensorRT-RTX needs none for a target that it knows.
-    device: int | None
+    gpu: Gpu | None
+
+    @property
+    def multiprocessors(self) -> int | None:
+        return self.gpu.multiprocessors if self.gpu else None
 
 
 def choose_toolchain(target: str, flavour: Flavour | None) -> Toolchain | None:
@@ -51,7 +56,7 @@ def choose_toolchain(target: str, flavour: Flavour | None) -> Toolchain | None:
     for candidate in wanted:
         if tensorrt := devices.import_tensorrt(candidate):
             capability = gpu.compute_capability if gpu else _CAPABILITIES[target]
-            return Toolchain(candidate, tensorrt.__version__, capability, gpu.index if gpu else None)
+            return Toolchain(candidate, tensorrt.__version__, capability, gpu)
     if target in BOARDS:
         raise BackendError("JetPack's tensorrt does not import; make the environment with --system-site-packages")
     missing = TENSORRTS[wanted[-1]]

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 
-def build_engine(graph: str, flavour: str, compute_capability: str, on_this_gpu: bool) -> bytes:
+def build_engine(graph: str, flavour: str, compute_capability: str, on_this_gpu: bool, aux_streams: bool) -> bytes:
     from polygraphy.backend import trt as loaders
     from polygraphy.logger import G_LOGGER
 
@@ -25,9 +25,13 @@ def build_engine(graph: str, flavour: str, compute_capability: str, on_this_gpu:
     config.clear_flag(tensorrt.BuilderFlag.TF32)
     if hasattr(tensorrt.BuilderFlag, "STRICT_NANS"):
         config.set_flag(tensorrt.BuilderFlag.STRICT_NANS)
+    if not aux_streams:
+        config.max_aux_streams = 0
     return bytes(loaders.engine_bytes_from_network((builder, network, parser), config))
 
 
 if __name__ == "__main__":
-    graph, engine, flavour, capability, place = sys.argv[1:]
-    Path(engine).write_bytes(build_engine(graph, flavour, capability, on_this_gpu=place == "gpu"))
+    graph, engine, flavour, capability, place, streams = sys.argv[1:]
+    Path(engine).write_bytes(
+        build_engine(graph, flavour, capability, on_this_gpu=place == "gpu", aux_streams=streams == "many")
+    )

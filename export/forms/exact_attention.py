@@ -8,7 +8,7 @@ from torch import Tensor
 
 from export.forms.map_layers import Filters
 from networks.layers.histogram_attention import HistogramAttention, HistogramPaths
-from runtime.bundle.manifest import Lowering
+from runtime.bundle.choices import Lowering
 
 
 class ExactAttention(HistogramPaths):

@@ -17,7 +17,7 @@ from export.forms.exact_attention import ExactAttention
 from export.forms.sampling import Places, Sampling
 from export.forms.tone_curve import Lookup, refine, tabulate
 from networks.layers.histogram_attention import HistogramAttention, HistogramPaths
-from runtime.bundle.manifest import Lowering
+from runtime.bundle.choices import Lowering
 
 #: What q and k cost at one sampled pixel, in pixels of the whole map: nine in arithmetic, but less in memory traffic.
 _COST_OF_A_SAMPLE = 7

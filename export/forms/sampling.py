@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from export.passes.columnsort import LONGEST_SORT
-from runtime.bundle.manifest import Lowering
+from export.passes.limits import LONGEST_SORT
+from runtime.bundle.choices import Lowering
 
 Places = NDArray[np.int64]
 

@@ -20,7 +20,7 @@ from networks.architectures.histoformer import DualScaleFeedForward
 from networks.layers.common import ChannelAttention, ChannelNorm, CosineScores, GatedFeedForward
 from networks.layers.histogram_attention import HistogramAttention
 from networks.layers.task_blocks import TokenAttention, TokenBlock
-from runtime.bundle.manifest import Lowering
+from runtime.bundle.choices import Lowering
 
 
 def _histogram_attention(block: HistogramAttention, lowering: Lowering) -> nn.Module:

@@ -27,13 +27,13 @@ from calibration.plan import ABSORBED
 from export.forms.map_layers import Filters
 from export.forms.sampled_attention import Curves
 from export.forms.table import FP32_MODULES, deployable
-from export.passes.classic_rules import OPSET
+from export.passes.limits import OPSET
 from export.passes.order import before_the_plan
 from export.passes.shorten_sorts import STABLE
 from export.sources.onnx_files import fold_constants
 from export.sources.onnx_network import DOMAIN, OnnxNetwork
 from export.sources.wrapper import own_name
-from runtime.bundle.manifest import Lowering
+from runtime.bundle.choices import Lowering
 from runtime.errors import ModelError
 from runtime.frames import Size
 

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from statistics import fmean
 
 import onnx_ir as ir
 from tqdm import tqdm
 
-from calibration.fp16.emulation import round_every_half
+from calibration.fp16.accumulators import Accumulator
 from calibration.graphs import open_session
 from calibration.int8.budget import Int8Budget
+from export.parity.emulated_devices import EmulatedDevice
 from export.parity.reference import Reference
 from runtime.bundle import parity
 from runtime.bundle.formats import Formats
@@ -20,8 +22,11 @@ from runtime.errors import ParityError
 from runtime.frames import Frame, Size
 from weather import Scene, hard_scenes
 
-#: The gate is blind where the noise floor is below this: a wrong graph and a right one then look alike.
-BLIND_BELOW_DB = 25.0
+#: From this floor on, the budget is the strictest that there is.
+_QUIET_DB = 50
+#: The harshest of the emulated devices. A graph must leave half of a device's allowance unused on it.
+ROOM_DEVICE, _SHARE_OF_ALLOWANCE = EmulatedDevice(Accumulator(8, taps_inside=True), ties="reversed"), 0.5
+_ROOM_FRAMES = 3
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,19 @@ class Case:
     reference: Frame
     floor: parity.Measures
     budget: parity.Measures
+    #: Whether it is the user's, or made from theirs; and whether the bundle keeps its pixels as a golden.
+    is_own: bool = False
+    is_stored: bool = True
+
+    @cached_property
+    def is_blind(self) -> bool:
+        """Whether the reference's chaos would let a wrong result pass on it, such as its own mirror image."""
+        if self.floor["psnr"] < parity.BLIND_BELOW_DB:
+            return True
+        if self.scene.hard or self.floor["psnr"] >= _QUIET_DB:
+            return False
+        mirrored = parity.measure(self.reference[:, ::-1], self.reference, self.scene.objects)
+        return not parity.breaches("", mirrored, parity.device_budget(parity.budget_for(self.floor)))
 
     @property
     def size(self) -> Size:
@@ -96,37 +114,37 @@ def is_implausible(case: Case) -> bool:
 
 
 def is_blind(cases: Sequence[Case]) -> bool:
-    return any(case.floor["psnr"] < BLIND_BELOW_DB for case in cases if not case.scene.hard)
+    return all(case.is_blind for case in cases if not case.scene.hard)
 
 
-def judge(restore: Callable[[Case], Frame], cases: Sequence[Case]) -> list[Golden]:
-    """Raises at the first frame that is outside its budget."""
-    goldens = []
-    with tqdm(cases, desc="Parity gate", unit="frame") as progress:
-        for case in progress:
-            scene, restored = case.scene, restore(case)
-            result = parity.measure(restored, case.reference, scene.objects)
+def judge(restore: Callable[[Case], Frame], cases: Sequence[Case], first: Case | None = None) -> list[Golden]:
+    """Raises at the first frame that is outside its budget. `first` is tried first, as the likeliest to be."""
+    goldens = {}
+    order = sorted(range(len(cases)), key=lambda i: first is None or cases[i].scene is not first.scene)
+    with tqdm(order, desc="Parity gate", unit="frame") as progress:
+        for index in progress:
+            case, scene = cases[index], cases[index].scene
+            result = parity.measure(restored := restore(case), case.reference, scene.objects)
             if breaches := parity.breaches(scene.name, result, case.budget):
                 raise Refusal("; ".join(breaches), case)
             change = None
             if scene.clean is not None:
                 change = round(parity.psnr(restored, scene.clean) - parity.psnr(case.reference, scene.clean), 3)
-            goldens.append(
-                Golden(
-                    name=scene.name,
-                    objects=list(scene.objects),
-                    floor=case.floor,
-                    budget=case.budget,
-                    result=result,
-                    psnr_change=change,
-                )
+            goldens[index] = Golden(
+                name=scene.name,
+                objects=list(scene.objects),
+                floor=case.floor,
+                budget=case.budget,
+                result=result,
+                psnr_change=change,
+                hard=scene.hard,
+                blind=case.is_blind,
             )
-    return goldens
+    return [goldens[index] for index in range(len(cases))]
 
 
-def judge_graph(model: ir.Model, cases: Sequence[Case], formats: Formats) -> list[Golden]:
-    """Judges a deployed graph with every FP16 result rounded, as a GPU would."""
-    session = open_session(round_every_half(model))
+def running(model: ir.Model, device: EmulatedDevice, formats: Formats) -> Callable[[Case], Frame]:
+    session = open_session(device.emulating(model))
 
     def restore(case: Case) -> Frame:
         restored, finite = session.run(["restored", "finite"], {"frame": case.camera_frame})
@@ -134,4 +152,23 @@ def judge_graph(model: ir.Model, cases: Sequence[Case], formats: Formats) -> lis
             raise Refusal(f"frame '{case.scene.name}': the output is not finite", case)
         return formats.output_to_rgb(restored)
 
-    return judge(restore, cases)
+    return restore
+
+
+def judge_graph(model: ir.Model, cases: Sequence[Case], formats: Formats, first: Case | None = None) -> list[Golden]:
+    """Judges a deployed graph with every FP16 result rounded, as a GPU would."""
+    return judge(running(model, EmulatedDevice(), formats), cases, first)
+
+
+def prove_room(model: ir.Model, cases: Sequence[Case], goldens: Sequence[Golden], formats: Formats) -> list[Golden]:
+    """Runs the stored goldens that are nearest their budgets on ROOM_DEVICE, and returns all with those results."""
+    stored = [index for index, case in enumerate(cases) if case.is_stored]
+    tightest = sorted(stored, key=lambda index: parity.room_in(goldens[index].result, goldens[index].budget))
+    restore, proved = running(model, ROOM_DEVICE, formats), list(goldens)
+    for index in tqdm(tightest[:_ROOM_FRAMES], desc="On an emulated GPU", unit="frame"):
+        case = cases[index]
+        result = parity.measure(restore(case), case.reference, case.scene.objects)
+        if breaches := parity.breaches(case.scene.name, result, parity.device_budget(case.budget, _SHARE_OF_ALLOWANCE)):
+            raise Refusal(f"it leaves too little room for a GPU ({ROOM_DEVICE}): {'; '.join(breaches)}", case)
+        proved[index] = goldens[index].model_copy(update={"emulated": result})
+    return proved

@@ -31,12 +31,15 @@ class HalfKeySorts(SortWatcher):
         return found.indices if func in ARGSORTS else found
 
     def disturb_graph(self, graph: Callable[[], ir.Model]) -> ir.Model:
-        model = graph().clone()
+        return self.reorder_ties(graph().clone(), rounds_keys=True)
+
+    def reorder_ties(self, model: ir.Model, rounds_keys: bool) -> ir.Model:
+        """In place."""
         for node in sorts(model):
             op, keys, axis = Builder(model.graph, f"{name_of(node)}/noise"), inputs_of(node)[0], axis_of(node)
             visit = op.constant(self._visit(shape_of(keys)[axis], STABLE in node.metadata_props).numpy(), np.int64)
             rounded = op("Gather", keys, visit, axis=axis)
-            rounded = op.cast(op.cast(rounded, HALF), FLOAT) if keys.dtype == FLOAT else rounded
+            rounded = op.cast(op.cast(rounded, HALF), FLOAT) if rounds_keys and keys.dtype == FLOAT else rounded
             largest = node.attributes.get_int("largest", 1)
             order = op("Gather", visit, op.multiple(2, "TopK", rounded, node.inputs[1], axis=axis, largest=largest)[1])
             outputs = [op("GatherElements", keys, order, axis=axis), order]

@@ -8,11 +8,10 @@ from collections.abc import Iterator
 import onnx_ir as ir
 
 from calibration.graphs import FLOAT, HALF, MOVES_DATA, constant_of, has_static_shapes, inputs_of, shape_of
-from export.passes.columnsort import LONGEST_SORT
+from calibration.int8.placement import placement_faults
+from export.passes.limits import LONGEST_SORT, OPSET
 from export.passes.shorten_sorts import long_sorts
 
-#: The newest opset that TensorRT 10.3 reads, and the IR version that goes with it.
-OPSET, IR_VERSION = 20, 9
 NOT_STATIC = "its shape is not static"
 
 _FLOATS = frozenset({FLOAT, HALF})
@@ -40,6 +39,11 @@ _TAKES = {
     "Cast": _NUMBERS | {_BOOL, _UINT8},
     "DequantizeLinear": frozenset({_INT8}),
 }
+
+
+def tensorrt_faults(model: ir.Model) -> list[str]:
+    """All that TensorRT would refuse, or run badly."""
+    return classic_faults(model) + placement_faults(model)
 
 
 def classic_faults(model: ir.Model) -> list[str]:

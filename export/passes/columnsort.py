@@ -18,9 +18,6 @@ from numpy.typing import NDArray
 
 from calibration.graphs import Builder
 
-#: The largest K that TensorRT builds.
-LONGEST_SORT = 3840
-
 
 @dataclass(frozen=True)
 class _Layout:

@@ -19,8 +19,8 @@ from calibration.fp16.conversion import (
 from calibration.graphs import has_static_shapes
 from calibration.int8.quantise import quantise, unquantised
 from calibration.plan import Plan
-from export.passes.columnsort import LONGEST_SORT
 from export.passes.fold_affine import fold_affine
+from export.passes.limits import LONGEST_SORT
 from export.passes.shorten_sorts import long_sorts, shorten_sorts
 from export.passes.split_convolutions import split_convolutions
 

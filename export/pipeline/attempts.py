@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from export.parity.gate import Refusal
-from runtime.bundle.manifest import EXACT, Lowering
+from runtime.bundle.choices import EXACT, Lowering
 
 #: What stays in FP32 beyond the usual: nothing, the first block that diverges, or this share of the arithmetic.
 MoreFp32 = Literal["nothing", "suspect"] | float
@@ -38,9 +38,9 @@ def next_attempt(refused: Attempt, refusal: Refusal, leeway: Leeway) -> Attempt 
         return replace(refused, lowering=lowering.but(shuffles_ties=True))
     lowering = lowering.but(shuffles_ties=False)
     if lowering.samples == "lean":
-        return Attempt(lowering.but(samples="thorough"))
+        return replace(refused, lowering=lowering.but(samples="thorough"))
     if lowering.samples and leeway.exact_sorts:
-        return Attempt(EXACT)
+        return replace(refused, lowering=EXACT)
     if leeway.more_fp32 and (later := _MORE_FP32[_MORE_FP32.index(refused.more_fp32) + 1 :]):
         return Attempt(lowering, later[0])
     return None
@@ -54,3 +54,10 @@ def describe_step(refused: Attempt, following: Attempt) -> str:
     if isinstance(following.more_fp32, float):
         return f"Keeping the first {following.more_fp32:.0%} of the arithmetic in FP32"
     return "Keeping the first block that diverges in FP32"
+
+
+def more_careful(lowering: Lowering, leeway: Leeway) -> Lowering:
+    """Where the careful fallback starts, beside a graph that passed with this lowering."""
+    if lowering.samples == "lean" or (lowering.samples and not leeway.exact_sorts):
+        return lowering.but(samples="thorough")
+    return lowering.but(samples=None)

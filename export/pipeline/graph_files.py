@@ -1,4 +1,4 @@
-"""Saving the graphs of all frame sizes, with their weights once in a file beside them."""
+"""Saving the graphs of all candidates and sizes, with their weights once in a file beside them."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from export.passes.classic_rules import IR_VERSION
+from calibration.graphs import inputs_of
+from export.passes.limits import IR_VERSION
 from runtime.frames import Size
 
 WEIGHTS = "weights.bin"
@@ -18,8 +19,8 @@ _SMALLEST_EXTERNAL = 1024
 _ALIGNMENT = 64
 
 
-def graph_file(size: Size) -> str:
-    return f"{size}.onnx"
+def graph_file(size: Size, fallback: str | None = None) -> str:
+    return f"{size}.{fallback}.onnx" if fallback else f"{size}.onnx"
 
 
 def save_graphs(models: Mapping[str, ir.Model], folder: Path) -> None:
@@ -49,6 +50,17 @@ def save_graphs(models: Mapping[str, ir.Model], folder: Path) -> None:
                 node.metadata_props.clear()
             model.ir_version, model.producer_name, model.producer_version = IR_VERSION, "fairweather", None
             ir.save(model, folder / file_name)
+    for file_name, original in models.items():
+        if _contents(load_graph(folder / file_name)) != _contents(original):
+            raise OSError(f"{folder / file_name} does not read back as it was written")
+
+
+def _contents(model: ir.Model) -> object:
+    nodes = [(node.op_type, [x.name for x in inputs_of(node)], len(node.attributes)) for node in model.graph]
+    weights = {
+        name: x.const_value.tobytes() for name, x in model.graph.initializers.items() if x.const_value is not None
+    }
+    return nodes, weights
 
 
 def load_graph(path: Path) -> ir.Model:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import logging
 import uuid
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from torch import nn
@@ -16,13 +15,14 @@ from calibration.int8.budget import DEFAULT_MAX_LOSS
 from calibration.plan import Plan, PlanError, read_plan
 from export.code_hash import code_sha256
 from export.engines.targets import Toolchain, choose_toolchain
+from export.parity.gate import gate_scenes
 from export.parity.reference import Reference
-from export.pipeline.request import DEFAULT_SIZE, MOST_GATE_FRAMES, Request
+from export.pipeline.request import CAREFUL, DEFAULT_SIZE, MOST_GATE_FRAMES, Request
 from export.pipeline.staging import existing_bundle
 from export.sources.source import Source, open_source
 from export.sources.work_size import AtWorkSize
 from runtime.backends.table import TENSORRTS
-from runtime.bundle.manifest import Precision
+from runtime.bundle.choices import Precision
 from runtime.errors import FairweatherError
 from runtime.frames import Size
 from runtime.media.sources import open_frames
@@ -57,7 +57,7 @@ class Job:
         parts = (
             (self.source.identity or uuid.uuid4(), request.work_size),
             (self.frames and self.frames.sha256, self.plan, self.sizes, self.precision),
-            (self.max_loss, request.target, request.sort, request.formats, request.gate_frames),
+            (self.max_loss, request.target, request.sort, request.formats, request.gate_frames, request.keep_frames),
             code_sha256(),
         )
         return hashlib.sha256(repr(parts).encode()).hexdigest()
@@ -66,19 +66,20 @@ class Job:
         work = self.request.work_size and (self.request.work_size, self.sizes)
         return Reference(self.network, self.source.identity and f"{self.source.identity} {work}")
 
-    def ordinary_scenes(self, size: Size) -> list[Scene]:
-        """The gate's ordinary frames: the user's, and built-in ones where those are too few."""
-        own = [Scene(item.name, item.frame, item.clean) for item in self.frames.for_gate(size)] if self.frames else []
-        if len(own) == GATE_FRAMES:
-            return own
-        # Ground truth that the user gave is never averaged with the built-in frames'.
-        others = [replace(scene, clean=None) if own else scene for scene in weather.ordinary_scenes(*size)]
-        return [*own, *others][:GATE_FRAMES]
-
-    def calibration_scenes(self, size: Size) -> Iterator[Scene]:
+    def own_scenes(self, size: Size) -> list[Scene]:
+        """The gate's frames with the user's as the ordinary ones, under names that give nothing away."""
         if self.frames is None:
-            return weather.calibration_scenes(*size)
-        return (Scene(item.name, item.frame, item.clean) for item in self.frames.for_calibration(size))
+            return []
+        items = enumerate(self.frames.for_gate(size), start=1)
+        own = [Scene(f"own {number}", item.frame, item.clean) for number, item in items]
+        return gate_scenes([*own, *self._built_in(size)][:GATE_FRAMES], self.request.gate_frames)
+
+    def built_in_scenes(self, size: Size) -> list[Scene]:
+        return gate_scenes(self._built_in(size), self.request.gate_frames)
+
+    def _built_in(self, size: Size) -> list[Scene]:
+        # Ground truth that the user gave is never averaged with the built-in frames'.
+        return [replace(scene, clean=None) if self.frames else scene for scene in weather.ordinary_scenes(*size)]
 
 
 def prepare(request: Request) -> Job:
@@ -86,14 +87,18 @@ def prepare(request: Request) -> Job:
         raise FairweatherError(
             f"--gate-frames must be from 1 to {MOST_GATE_FRAMES}: there is no build without the gate"
         )
-    if request.ground_truth and not request.frames:
-        raise FairweatherError("--ground-truth needs --frames")
+    if not request.frames and (request.ground_truth or request.keep_frames):
+        raise FairweatherError(f"--{'ground-truth' if request.ground_truth else 'keep-frames'} needs --frames")
     for size in request.sizes:
         request.formats.input_shape(size.checked())
     existing_bundle(request.out)
     toolchain = choose_toolchain(request.target, request.tensorrt)
     plan = read_plan(request.plan) if request.plan else None
     precision = _precision(request, plan)
+    if request.candidate and toolchain is None:
+        raise FairweatherError("--candidate chooses an engine, and this build makes none; give it where one is added")
+    if request.candidate not in (None, precision, CAREFUL, "fp16" if precision == "int8" else None):
+        raise FairweatherError(f"a build in {precision} has no candidate {request.candidate}")
     source = open_source(request.checkpoint, request.conventions)
     frames = UserFrames(open_frames(request.frames, request.ground_truth)) if request.frames else None
     if frames and precision == "int8" and plan is None:
@@ -132,6 +137,7 @@ def _announce(job: Job) -> None:
         logger.info("Frames: the built-in ones. Give --frames to check and calibrate on your own cameras")
         return
     logger.info(f"Frames: {job.frames.sizes.total()} of the {len(job.frames.source)} in {request.frames}")
+    logger.info("  The gate's own frames, in order: " + ", ".join(job.frames.gate_names))
     for size in job.sizes:
         if others := job.frames.sizes.total() - job.frames.sizes[size]:
             logger.info(f"  {others} of them are resized to {size} for calibration and the gate")

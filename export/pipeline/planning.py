@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
 
 import numpy as np
@@ -13,7 +13,6 @@ from tqdm import tqdm
 
 from calibration.fp16.conversion import is_float, unsafe_in_half
 from calibration.fp16.overflow import overflowing_nodes
-from calibration.frames import spread
 from calibration.graphs import block_of, name_of
 from calibration.int8.budget import Int8Budget
 from calibration.int8.search import Search
@@ -24,23 +23,22 @@ from calibration.plan import REST_OF_BLOCK, Layer, Plan
 from export.parity.gate import Case, beside_result
 from export.parity.reference import Reference, try_size
 from export.passes.order import deployed_graph
+from export.pipeline.int8_frames import calibration_frames, trial_scenes
 from export.pipeline.job import Job
 from runtime.errors import ModelError
-from runtime.frames import Frame, Size
-from weather import Scene, hard_scenes
+from runtime.frames import Size
 
 logger = logging.getLogger("fairweather.export")
 
 #: Plans are tried on crops of this size.
 _PROBE = Size(256, 192)
-_ORDINARY_PROBES = 6
 
 
 def find_overflow(job: Job, models: Mapping[Size, ir.Model], cases: Mapping[Size, Sequence[Case]]) -> dict[str, float]:
     found: dict[str, float] = {}
     for size, model in models.items():
-        scenes = chain((case.scene for case in cases[size]), job.calibration_scenes(size) if job.frames else ())
-        found |= overflowing_nodes(model, (scene.frame for scene in scenes))
+        others = chain(job.frames.for_calibration(size), job.frames.for_search(size)) if job.frames else ()
+        found |= overflowing_nodes(model, chain((case.scene.frame for case in cases[size]), (x.frame for x in others)))
     return found
 
 
@@ -88,12 +86,12 @@ def search_int8(
 ) -> Search:
     """Calibrates at the first size. The gate then judges the plan at every size."""
     size = job.sizes[0]
-    statistics = collect_statistics(models[size], _calibration_frames(job, size))
+    statistics = collect_statistics(models[size], calibration_frames(job, size))
     crop = Size(*map(min, size, _PROBE))
     crop = crop if _takes(job.network, crop) else size
     assert job.max_loss is not None
     probes = []
-    for scene in tqdm(_crops(job, size, crop), desc="Reference on crops", unit="frame"):
+    for scene in tqdm(trial_scenes(job, size, crop), desc="Reference on crops", unit="frame"):
         restored, floor = reference.answer(scene.frame, scene.objects)
         scene = beside_result(scene, restored)
         probes.append(Probe(scene.frame, restored, floor, scene.clean, scene.objects, scene.hard))
@@ -108,27 +106,3 @@ def _takes(network: nn.Module, size: Size) -> bool:
     except ModelError:
         return False
     return True
-
-
-def _hard_scenes(frame: Frame) -> list[Scene]:
-    """Hard frames of the gate's kinds, on other pixels. Without them, INT8's ranges would clip lamps and sky."""
-    return hard_scenes(frame, white=253, flat=(28, 30, 36))[:5]
-
-
-def _calibration_frames(job: Job, size: Size) -> Iterator[Frame]:
-    for index, scene in enumerate(job.calibration_scenes(size)):
-        yield scene.frame
-        if index == 0:
-            yield from (hard.frame for hard in _hard_scenes(scene.frame))
-
-
-def _crops(job: Job, size: Size, crop: Size) -> list[Scene]:
-    count = job.frames.calibration_count if job.frames else sum(1 for _ in job.calibration_scenes(crop))
-    chosen, rng, crops = spread(count, _ORDINARY_PROBES), np.random.default_rng(0), []
-    for index, scene in enumerate(job.calibration_scenes(size)):
-        if index in chosen:
-            left, top = rng.integers(np.subtract(size, crop) + 1)
-            window = np.s_[top : top + crop.height, left : left + crop.width]
-            clean = scene.clean[window].copy() if job.has_truth and scene.clean is not None else None
-            crops.append(Scene(scene.name, scene.frame[window].copy(), clean))
-    return crops + _hard_scenes(crops[0].frame)

@@ -1,4 +1,4 @@
-"""All that a bundle records beside its graphs: goldens, the plan and the manifest."""
+"""Writing what a build found: the graphs, the goldens, the plan and the manifest."""
 
 from __future__ import annotations
 
@@ -6,19 +6,20 @@ import logging
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-import onnx_ir as ir
 from tqdm import tqdm
 
+from calibration.int8.findings import FINDINGS
 from calibration.layers import share_of_arithmetic
-from calibration.plan import Plan
-from export.parity.gate import Case
+from export.parity.gate import ROOM_DEVICE, Case
 from export.parity.reference import explained
-from export.pipeline.graph_files import WEIGHTS, graph_file
+from export.passes.classic_rules import tensorrt_faults
+from export.pipeline.candidates import Cases, Passed
+from export.pipeline.graph_files import WEIGHTS, graph_file, save_graphs
 from export.pipeline.job import Job
 from networks import restore_frame
 from runtime.bundle.folder import PLAN, write_manifest
 from runtime.bundle.goldens import save_goldens
-from runtime.bundle.manifest import FORMAT_VERSION, Golden, Graph, Lowering, Manifest, WorkCost, WorkSize
+from runtime.bundle.manifest import FORMAT_VERSION, Candidate, Golden, Graph, Manifest, Proof, WorkCost, WorkSize
 from runtime.bundle.parity import psnr
 from runtime.errors import ModelError
 from runtime.files import sha256_of
@@ -26,24 +27,33 @@ from runtime.frames import Size
 
 logger = logging.getLogger("fairweather.export")
 
+_FAULTS_KEPT = 5
 
-def write_records(
-    folder: Path,
-    job: Job,
-    models: Mapping[Size, ir.Model],
-    lowering: Lowering,
-    plan: Plan | None,
-    cases: Mapping[Size, Sequence[Case]],
-    goldens: Mapping[Size, list[Golden]],
-) -> None:
-    graphs, share, work = [], None, job.request.work_size
-    for size in job.sizes:
-        file = f"{size}.goldens.npz"
-        save_goldens(folder / file, [(case.camera_frame, case.reference) for case in cases[size]])
-        graphs.append(Graph(**size._asdict(), onnx=graph_file(size), goldens_file=file, goldens=goldens[size]))
-    if plan:
-        (folder / PLAN).write_text(plan.to_text())
-        share = round(share_of_arithmetic(models[job.sizes[0]], plan.named("int8")), 4) or None
+
+def write_records(folder: Path, job: Job, candidates: Mapping[str, Passed], cases: Cases) -> None:
+    """The first candidate is the fastest."""
+    (first, fastest), work = next(iter(candidates.items())), job.request.work_size
+    files = {
+        (name, size): graph_file(size, None if name == first else name) for name in candidates for size in job.sizes
+    }
+    save_graphs({file: candidates[name].graphs[size] for (name, size), file in files.items()}, folder)
+    for size, found in cases.items():
+        save_goldens(folder / _goldens_file(size), [(x.camera_frame, x.reference) for x in found if x.is_stored])
+    own, *fallbacks = (
+        Candidate(
+            name=name,
+            precision=passed.precision,
+            lowering=passed.lowered.lowering,
+            graphs=[_graph(size, files[name, size], cases[size], passed.goldens[size]) for size in job.sizes],
+        )
+        for name, passed in candidates.items()
+    )
+    share = None
+    if fastest.plan:
+        (folder / PLAN).write_text(fastest.plan.to_text())
+        share = round(share_of_arithmetic(fastest.lowered.models[job.sizes[0]], fastest.plan.named("int8")), 4) or None
+    if fastest.findings:
+        (folder / FINDINGS).write_text(fastest.findings.model_dump_json(indent=1))
     scale, *others = {len(found[0].reference) // size.height for size, found in cases.items()}
     if others:
         raise ModelError("the model enlarges these sizes by different factors; build a bundle for each")
@@ -54,23 +64,48 @@ def write_records(
         checkpoint_key=job.source.wrapper,
         request_sha256=job.sha256(),
         target=job.request.target,
-        precision=job.precision,
-        sort=lowering.sort,
-        lowering=lowering,
+        precision=fastest.precision,
+        sort=fastest.lowered.lowering.sort,
+        lowering=fastest.lowered.lowering,
         max_loss=job.max_loss,
         int8_share=share,
         formats=job.request.formats,
         scale=scale,
         work_size=WorkSize(**work._asdict(), costs=list(_work_costs(job, cases))) if work else None,
         weights=WEIGHTS,
-        graphs=graphs,
+        graphs=own.graphs,
+        fallbacks=fallbacks,
+        tensorrt_faults=[fault for graph in fastest.graphs.values() for fault in tensorrt_faults(graph)][:_FAULTS_KEPT],
         files={path.name: sha256_of(path) for path in sorted(folder.iterdir())},
     )
     write_manifest(folder, manifest)
 
 
+def _goldens_file(size: Size) -> str:
+    return f"{size}.goldens.npz"
+
+
+def _graph(size: Size, file: str, cases: Sequence[Case], goldens: Sequence[Golden]) -> Graph:
+    emulated = sum(golden.emulated is not None for golden in goldens)
+    return Graph(
+        **size._asdict(),
+        onnx=file,
+        goldens_file=_goldens_file(size),
+        goldens=[golden for golden, case in zip(goldens, cases, strict=True) if case.is_stored],
+        private_frames=[golden for golden, case in zip(goldens, cases, strict=True) if not case.is_stored],
+        proof=Proof(
+            frames=len(goldens),
+            own_frames=sum(case.is_own for case in cases),
+            blind_frames=sum(golden.blind for golden in goldens),
+            emulated_device=str(ROOM_DEVICE) if emulated else None,
+            emulated_frames=emulated,
+        ),
+    )
+
+
 def _work_costs(job: Job, cases: Mapping[Size, Sequence[Case]]) -> Iterator[WorkCost]:
     ordinary = [case for found in cases.values() for case in found if not case.scene.hard]
+    ordinary = [case for case in ordinary if case.is_own] or ordinary
     for case in tqdm(ordinary, desc="What the work size costs", unit="frame"):
         try:
             with explained(case.scene.frame):

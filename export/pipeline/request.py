@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from export.engines.targets import TARGETS
 from export.sources.conventions import Conventions
+from runtime.bundle.choices import Flavour, Precision
 from runtime.bundle.formats import Formats, InputFormat, OutputFormat, YuvMatrix, YuvRange
-from runtime.bundle.manifest import Flavour, Precision
 from runtime.errors import FairweatherError
 from runtime.frames import Size, parse_size
 
@@ -20,11 +20,14 @@ if TYPE_CHECKING:
 DEFAULT_SIZE = Size(1280, 720)
 DEFAULT_GATE_FRAMES, MOST_GATE_FRAMES = 8, 10
 
+#: The name of the fallback in FP32. The other candidates are named after their precisions.
+CAREFUL = "careful"
 SortChoice = Literal["auto", "exact", "sampled"]
 CHOICES: dict[str, tuple[str, ...]] = {
     "target": TARGETS,
     "tensorrt": get_args(Flavour),
     "precision": get_args(Precision),
+    "candidate": (*get_args(Precision), CAREFUL),
     "sort": get_args(SortChoice),
     "input_format": get_args(InputFormat),
     "output_format": get_args(OutputFormat),
@@ -48,12 +51,16 @@ class Request:
     sort: SortChoice = "auto"
     formats: Formats = field(default_factory=Formats)
     frames: Path | None = None
+    #: Whether the bundle's goldens are those frames, and not built-in ones.
+    keep_frames: bool = False
     ground_truth: Path | None = None
     gate_frames: int = DEFAULT_GATE_FRAMES
     plan: Path | None = None
     max_loss: float | None = None
     conventions: Conventions = field(default_factory=Conventions)
     work_size: Size | None = None
+    #: The graph to make the engine from. By default a GPU chooses.
+    candidate: str | None = None
 
 
 def make_request(model: str | Path | nn.Module, out: str | Path, **options: Any) -> Request:

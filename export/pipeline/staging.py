@@ -12,6 +12,7 @@ from pathlib import Path
 
 from runtime.bundle.folder import MANIFEST, PLAN, Bundle, exclusive, is_bundle
 from runtime.errors import BundleError
+from runtime.files import copy_permissions
 
 _AT_CURRENT_FOLDER, _RENAME_EXCHANGE = -100, 2
 
@@ -33,7 +34,7 @@ def staged(destination: Path) -> Iterator[Path]:
     if destination.is_mount():
         raise BundleError(f"{destination} is a mount point, which cannot be swapped; give --out a folder inside it")
     workroom = destination.with_name(f".{destination.name}.building")
-    workroom.mkdir(parents=True, exist_ok=True)
+    workroom.mkdir(0o700, parents=True, exist_ok=True)
     with exclusive(workroom):
         new, aside = workroom / "new", workroom / "old"
         if aside.exists() and not destination.exists():  # A build was killed between the two renames of _exchange.
@@ -45,8 +46,11 @@ def staged(destination: Path) -> Iterator[Path]:
             yield new
             old = existing_bundle(destination)
             if old:
+                _keep_file_permissions(old, new)
                 _keep_what_is_not_ours(old, new)
             _flush(new)
+            if destination.exists():
+                copy_permissions(destination, new)
             if old:
                 _exchange(new, destination, aside)
             else:
@@ -55,6 +59,12 @@ def staged(destination: Path) -> Iterator[Path]:
             if aside.exists() and not destination.exists():
                 aside.rename(destination)
             shutil.rmtree(workroom)
+
+
+def _keep_file_permissions(old: Bundle, new: Path) -> None:
+    """A file with a new name gets those of the old manifest."""
+    for path in new.iterdir():
+        copy_permissions(before if (before := old.path / path.name).is_file() else old.path / MANIFEST, path)
 
 
 def _keep_what_is_not_ours(old: Bundle, new: Path) -> None:

@@ -7,7 +7,7 @@ from export.engines.targets import BOARDS
 from runtime.bundle.folder import Bundle
 
 
-def summarise(bundle: Bundle) -> str:
+def summarise(bundle: Bundle, engines: str = "") -> str:
     manifest, formats = bundle.manifest, bundle.manifest.formats
     camera = f"{formats.input} ({formats.yuv_matrix}, {formats.yuv_range} range)" if formats.is_yuv else formats.input
     lines = [
@@ -27,15 +27,21 @@ def summarise(bundle: Bundle) -> str:
             truth = "" if cost.psnr_change is None else f", {cost.psnr_change:+.2f} dB against the clean frame"
             lines.append(f"  {cost.size} {cost.frame}: {cost.psnr:.2f} dB apart{truth}")
     for graph in manifest.graphs:
-        width = max(len(golden.name) for golden in graph.goldens)
-        lines.append(f"{graph.size} passed the parity gate. PSNR in dB against the reference:")
-        for golden in graph.goldens:
+        frames = [*graph.private_frames, *graph.goldens]
+        width = max(len(golden.name) for golden in frames)
+        lines += [f"{graph.size} passed the parity gate: it is {graph.proof}.", "PSNR in dB against the reference:"]
+        for golden in frames:
             figures = [measures["psnr"] for measures in (golden.result, golden.budget, golden.floor)]
-            truth = "" if golden.psnr_change is None else f"  against the clean frame {golden.psnr_change:+.2f}"
+            notes = "" if golden.psnr_change is None else f"  against the clean frame {golden.psnr_change:+.2f}"
+            notes += f"  emulated GPU {golden.emulated['psnr']:.2f}" if golden.emulated else ""
+            notes += "  proves nothing" if golden.blind else ""
             lines.append(
-                f"  {golden.name:{width}}" + "  {:6.2f}  budget {:5.2f}  floor {:6.2f}".format(*figures) + truth
+                f"  {golden.name:{width}}" + "  {:6.2f}  budget {:5.2f}  floor {:6.2f}".format(*figures) + notes
             )
-        lines += [f"  engine: {engine.file}" for engine in graph.engines]
+    if manifest.graphs[0].proof.own_frames and not manifest.graphs[0].private_frames:
+        lines.append("The bundle holds frames of yours, as --keep-frames asks")
+    lines += [f"Fallback {x.name!r} passed too: {x.precision.upper()}, {x.lowering}" for x in manifest.fallbacks]
+    lines += [engines] if engines else []
     if manifest.target in BOARDS and not manifest.graphs[0].engines:
         lines.append(f"Copy the bundle to the board, and finish it there with:\n  {bundle.finishing_command()}")
     return "\n".join(lines)

@@ -11,7 +11,7 @@ import onnxscript.optimizer
 from onnx_ir.passes import common
 
 from calibration.graphs import FLOAT, HALF, constant_of, has_static_shapes, name_of, tidy
-from export.passes.classic_rules import OPSET
+from export.passes.limits import OPSET
 from runtime.errors import ModelError
 
 #: In bytes. A graph is handed to ONNX Runtime as one protobuf message, which holds less than 2 GiB.

@@ -22,6 +22,7 @@ from runtime.frames import Frame
 
 logger = logging.getLogger("fairweather.runtime")
 
+BLIND = "PyTorch differs so much from itself on its frames that a wrong result would pass too"
 MOST_RUNS, _FEWEST_RUNS, _RUNS_FOR_P99 = 1000, 3, 100
 
 
@@ -37,24 +38,28 @@ def check_goldens(bundle: Bundle, graph: Graph, runner: Runner) -> Iterator[Chec
         restored, finite = runner.run(frame, None)
         result = parity.measure(bundle.manifest.formats.output_to_rgb(restored), reference, golden.objects)
         breaches = [] if finite else [f"frame '{golden.name}': the output is not finite"]
-        yield Check(golden, result, breaches + parity.breaches(golden.name, result, golden.budget))
+        yield Check(golden, result, breaches + parity.breaches(golden.name, result, golden.device_budget))
 
 
 def prove(bundle: Bundle, graph: Graph, backend: Backend, runner: Runner) -> None:
     """Checks every golden the first time on a GPU. Otherwise it checks the first alone, as a warm-up."""
-    proof = f"{backend.identity(graph)} {bundle.manifest.files[graph.goldens_file]} {graph.goldens}"
+    budgets = [golden.device_budget for golden in graph.goldens]
+    proof = f"{backend.identity(graph)} {bundle.manifest.files[graph.goldens_file]} {budgets}"
     record = cache_folder("passed") / hashlib.sha256(proof.encode()).hexdigest()
     # On the CPU, the build's gate has run every golden through this graph.
     is_new = backend.gpu is not None and not record.is_file()
     for check in check_goldens(bundle, graph, runner):
         if check.breaches:
+            command = bundle.finishing_command("local")
+            way_on = f". To have this GPU choose a graph that passes, run: {command}" if backend.kind.flavour else ""
             raise ParityError(
                 f"{backend.kind.name} does not match PyTorch at {graph.size}, so it serves no frames: "
-                f"{'; '.join(check.breaches)}. `python -m runtime.verify` shows every figure"
+                f"{'; '.join(check.breaches)}. `python -m runtime.verify` shows every figure{way_on}"
             )
         if not is_new:
             return
-    logger.info(f"{backend.kind.name} passed all {len(graph.goldens)} goldens at {graph.size}")
+    if not graph.is_blind:
+        logger.info(f"{backend.kind.name} passed all {len(graph.goldens)} goldens at {graph.size}")
     write_to_cache(record, backend.identity(graph).encode())
 
 

@@ -7,8 +7,9 @@ from runtime.backends.devices import Gpu
 from runtime.backends.interface import Backend
 from runtime.backends.onnx_backend import OnnxBackend, has_cuda_provider
 from runtime.backends.table import BACKENDS, TENSORRTS, BackendKind
+from runtime.bundle.choices import Flavour
 from runtime.bundle.folder import Bundle
-from runtime.bundle.manifest import Engine, Flavour
+from runtime.bundle.manifest import Engine
 from runtime.errors import BackendError, install_hint
 from runtime.frames import Size
 
@@ -57,31 +58,42 @@ def _open_tensorrt(bundle: Bundle, flavours: list[Flavour], gpu: Gpu) -> Backend
         title = TENSORRTS[flavour].title
         if (tensorrt := devices.import_tensorrt(flavour)) is None:
             here.append(f"no {title} ({install_hint(TENSORRTS[flavour].extra)})")
-        elif engines := _matching_engines(bundle, flavour, tensorrt.__version__, gpu):
+        elif engines := engines_for(bundle, flavour, tensorrt.__version__, gpu):
             from runtime.backends.tensorrt_backend import TensorRtBackend
 
             return TensorRtBackend(bundle, engines, gpu)
         else:
             here.append(f"{title} {tensorrt.__version__}")
     has = {
-        f"{TENSORRTS[engine.tensorrt].title} {engine.version} on compute capability {engine.compute_capability}": None
+        f"{TENSORRTS[engine.tensorrt].title} {engine.version} on {_kind_of_gpu(engine)}": None
         for graph in bundle.manifest.graphs
         for engine in graph.engines
     }
     rebuild = bundle.finishing_command("local") + (f" --tensorrt {flavours[0]}" if len(flavours) == 1 else "")
     raise BackendError(
         f"{bundle.path} has {'engines for ' + ' and '.join(has) if has else 'no engines'}. This machine has "
-        f"{gpu.name} (compute capability {gpu.compute_capability}) with {' and '.join(here)}. "
+        f"{gpu.name} ({_kind_of_gpu(gpu)}) with {' and '.join(here)}. "
         f"To build an engine for it, run: {rebuild}. {_OR_THE_CPU}"
     )
 
 
-def _matching_engines(bundle: Bundle, flavour: Flavour, version: str, gpu: Gpu) -> dict[Size, Engine]:
-    """One for every size, or none."""
-    engines = {
-        graph.size: engine
+def engines_for(bundle: Bundle, flavour: Flavour, version: str, gpu: Gpu) -> dict[Size, Engine]:
+    """One for every size, or none: those that this kind of GPU chose, or else those that any of its family can run."""
+    wanted = flavour, version, gpu.compute_capability
+    here = [
+        (graph.size, engine)
         for graph in bundle.manifest.graphs
         for engine in graph.engines
-        if (engine.tensorrt, engine.version, engine.compute_capability) == (flavour, version, gpu.compute_capability)
-    }
-    return engines if len(engines) == len(bundle.manifest.graphs) else {}
+        if (engine.tensorrt, engine.version, engine.compute_capability) == wanted
+    ]
+    portable = [engine.multiprocessors for _, engine in here] if TENSORRTS[flavour].compiles_on_load else []
+    for multiprocessors in (gpu.multiprocessors, None, *portable):
+        engines = {size: engine for size, engine in here if engine.multiprocessors == multiprocessors}
+        if len(engines) == len(bundle.manifest.graphs):
+            return engines
+    return {}
+
+
+def _kind_of_gpu(gpu: Gpu | Engine) -> str:
+    count = f", {gpu.multiprocessors} multiprocessors" if gpu.multiprocessors else ""
+    return f"compute capability {gpu.compute_capability}{count}"

@@ -22,10 +22,16 @@ except ImportError as error:
     ) from error
 
 
+class CudaError(BackendError):
+    def __init__(self, function: str, status: Any) -> None:
+        super().__init__(f"{function} failed with {status.name}")
+        self.status = status
+
+
 def call(name: str, *arguments: Any) -> Any:
     status, *results = getattr(driver, name)(*arguments)
     if status != driver.CUresult.CUDA_SUCCESS:
-        raise BackendError(f"{name} failed with {status.name}")
+        raise CudaError(name, status)
     return results[0] if results else None
 
 
@@ -112,10 +118,10 @@ class CudaGraph:
             finally:
                 graph = call("cuStreamEndCapture", stream)
             self._executable = call("cuGraphInstantiate", graph, 0)
+            context.release_with(self, "cuGraphExecDestroy", self._executable)
         finally:
             if graph is not None:
                 call("cuGraphDestroy", graph)
-        context.release_with(self, "cuGraphExecDestroy", self._executable)
 
     def launch(self, stream: int) -> None:
         call("cuGraphLaunch", self._executable, stream)
@@ -123,8 +129,17 @@ class CudaGraph:
 
 def copy_rows(target: tuple[int, int], source: tuple[int, int], rows: int, row_bytes: int, stream: int) -> None:
     """Copies between two places on the device, each an address and the bytes from one row to the next."""
+    if target[1] == source[1] == row_bytes:
+        call("cuMemcpyDtoDAsync", target[0], source[0], rows * row_bytes, stream)
+        return
     copy = driver.CUDA_MEMCPY2D()
     copy.srcMemoryType = copy.dstMemoryType = driver.CUmemorytype.CU_MEMORYTYPE_DEVICE
     (copy.dstDevice, copy.dstPitch), (copy.srcDevice, copy.srcPitch) = target, source
     copy.Height, copy.WidthInBytes = rows, row_bytes
-    call("cuMemcpy2DAsync", copy, stream)
+    try:
+        call("cuMemcpy2DAsync", copy, stream)
+    except CudaError as error:  # Within a device, CUDA may refuse a pitch that it did not choose itself.
+        if error.status != driver.CUresult.CUDA_ERROR_INVALID_VALUE:
+            raise
+        for row in range(rows):
+            call("cuMemcpyDtoDAsync", target[0] + row * target[1], source[0] + row * source[1], row_bytes, stream)

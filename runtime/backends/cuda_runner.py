@@ -21,8 +21,12 @@ logger = logging.getLogger("fairweather.runtime")
 class CudaRunner:
     """Made with `context` current. The engine only ever sees the runner's own buffers, so its graph stays valid."""
 
-    def __init__(self, context: cuda.Context, execution: Any, formats: Formats, size: Size, scale: int = 1) -> None:
+    def __init__(
+        self, context: cuda.Context, execution: Any, formats: Formats, size: Size, scale: int = 1, aux_streams: int = 0
+    ) -> None:
         self._context, self._execution, self._stream = context, execution, cuda.Stream(context)
+        # Our own, which are non-blocking. While TensorRT's are captured, other work on the default stream fails.
+        self._aux_streams = [cuda.Stream(context) for _ in range(aux_streams)]
         self._frame = cuda.Buffer(context, formats.input_shape(size), np.uint8)
         self._restored = cuda.Buffer(context, formats.output_shape(size.times(scale)), formats.output_dtype)
         self._finite = cuda.Buffer(context, (1,), np.int32)
@@ -67,8 +71,10 @@ class CudaRunner:
     def new_result(self) -> DeviceArray:
         """An array for a result. Its memory is reused once the caller has dropped it, and not before."""
         like = self._restored.host
-        with self._context.current():
-            memory = self._spare_results.pop() if self._spare_results else cuda.DeviceMemory(self._context, like.nbytes)
+        if not self._spare_results:
+            with self._context.current():
+                self._spare_results.append(cuda.DeviceMemory(self._context, like.nbytes))
+        memory = self._spare_results.pop()
         result = DeviceArray(memory.address, like.shape, like.dtype, self._context.index)
         weakref.finalize(result, self._spare_results.append, memory)
         return result
@@ -76,12 +82,15 @@ class CudaRunner:
     def close(self) -> None:
         with self._context.current():
             self._graph = self._execution = None
-            del self._stream, self._spare_results, self._frame, self._restored, self._finite
+            del self._stream, self._aux_streams, self._spare_results, self._frame, self._restored, self._finite
 
     def _launch(self, stream: int) -> None:
         if self._graph:
             self._graph.launch(stream)
-        elif not self._execution.execute_async_v3(stream):
+            return
+        if self._aux_streams:  # They hold for the next launch alone.
+            self._execution.set_aux_streams([aux.handle for aux in self._aux_streams])
+        if not self._execution.execute_async_v3(stream):
             raise BackendError("TensorRT could not run the engine; see its log above")
 
     def _capture(self) -> cuda.CudaGraph | None:

@@ -78,14 +78,19 @@ def stream_handle(stream: Any) -> int:
 
 def view_of(array: Any, stream: int) -> DeviceView:
     """`stream` is the one that will use the array."""
-    if interface := getattr(array, "__cuda_array_interface__", None):
+    interface = getattr(array, "__cuda_array_interface__", None)
+    # PyTorch's interface names no stream, so it is read by DLPack, which makes `stream` wait for PyTorch's own.
+    if interface and ("stream" in interface or not hasattr(array, "__dlpack__")):
         address, read_only = interface["data"]
         shape, dtype = tuple(interface["shape"]), np.dtype(interface["typestr"])
         return DeviceView(
             int(address), shape, dtype, interface.get("strides"), read_only, interface.get("stream"), array
         )
     # The capsule is only borrowed: it releases the array when the view is dropped.
-    capsule = array.__dlpack__(stream=stream)
+    try:
+        capsule = array.__dlpack__(stream=stream)
+    except BufferError as error:
+        raise FrameError(f"this device array cannot be shared: {error}") from error
     tensor = _capsule_pointer(capsule, b"dltensor").contents
     dtype = np.dtype(f"{_DLPACK_KINDS.get(tensor.code, 'V')}{tensor.bits // 8}")
     strides = tuple(step * dtype.itemsize for step in tensor.strides[: tensor.ndim]) if tensor.strides else None

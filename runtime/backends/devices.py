@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from types import ModuleType
 
 from runtime.backends.table import TENSORRTS
-from runtime.bundle.manifest import Flavour
+from runtime.bundle.choices import Flavour
 from runtime.errors import BackendError
 
 #: CUDA_ERROR_STUB_LIBRARY and CUDA_ERROR_NO_DEVICE.
 _NO_GPU = (34, 100)
-_CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
+#: As CUDA numbers the attributes of a device.
+_MULTIPROCESSORS, _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 16, 75, 76
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class Gpu:
     #: The newest CUDA that the driver serves, such as "13.0".
     driver: str
     uuid: str
+    #: The Orins share a compute capability and a name, and differ in this.
+    multiprocessors: int
 
 
 def import_tensorrt(flavour: Flavour) -> ModuleType | None:
@@ -62,5 +65,6 @@ def find_gpus() -> list[Gpu]:
         check(driver.cuDeviceGetUuid(uuid, device))
         major, minor = (number("cuDeviceGetAttribute", part, device) for part in (_CAPABILITY_MAJOR, _CAPABILITY_MINOR))
         cuda = f"{version // 1000}.{version % 1000 // 10}"
-        gpus.append(Gpu(index, name.value.decode(), f"{major}.{minor}", cuda, uuid.raw.hex()))
+        multiprocessors = number("cuDeviceGetAttribute", _MULTIPROCESSORS, device)
+        gpus.append(Gpu(index, name.value.decode(), f"{major}.{minor}", cuda, uuid.raw.hex(), multiprocessors))
     return gpus

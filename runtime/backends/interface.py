@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from runtime.backends.devices import Gpu
 from runtime.backends.table import BackendKind
-from runtime.bundle.manifest import Graph
+from runtime.bundle.manifest import Candidate, Graph
 from runtime.frames import Frame
 
 
@@ -27,6 +27,8 @@ class Runner(Protocol):
 class Backend(Protocol):
     kind: BackendKind
     version: str
+    #: The graphs that it serves.
+    candidate: Candidate
     gpu: Gpu | None
 
     def identity(self, graph: Graph) -> str:

@@ -17,6 +17,10 @@ from runtime.errors import BackendError, install_hint
 from runtime.frames import Frame
 
 _CUDA = "CUDAExecutionProvider"
+_CUDA_ADVICE = (
+    "\nThe cuda backend runs every node on the GPU, or none. It needs CUDA, cuDNN and the onnxruntime-gpu that the gpu "
+    'extra installs, on Python 3.11 or later. Otherwise build an engine, or choose the "cpu" backend'
+)
 
 
 def has_cuda_provider() -> bool:
@@ -42,11 +46,17 @@ def session_options() -> Any:
 def open_graph(path: Path, gpu: Gpu | None, options: Any = None) -> Any:
     import onnxruntime
 
-    providers = [(_CUDA, {"device_id": gpu.index, "use_tf32": 0})] if gpu else ["CPUExecutionProvider"]
+    options, providers, advice = options or session_options(), list[Any](["CPUExecutionProvider"]), ""
+    if gpu:
+        if hasattr(onnxruntime, "preload_dlls"):  # From 1.21. It finds the CUDA and cuDNN that pip installed.
+            onnxruntime.preload_dlls()
+        # Refuse a node that has no CUDA kernel. By default it would run on the CPU, with a copy each way.
+        options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+        providers, advice = [(_CUDA, {"device_id": gpu.index, "use_tf32": 0})], _CUDA_ADVICE
     try:
-        session = onnxruntime.InferenceSession(path, options or session_options(), providers, enable_fallback=0)
+        session = onnxruntime.InferenceSession(path, options, providers, enable_fallback=0)
     except Exception as error:  # ONNX Runtime's errors share no base class.
-        raise BackendError(f"ONNX Runtime cannot load {path}: {error}") from error
+        raise BackendError(f"ONNX Runtime cannot load {path}: {error}{advice}") from error
     if gpu and _CUDA not in session.get_providers():
         raise BackendError('ONNX Runtime cannot start CUDA; check CUDA and cuDNN, or choose the "cpu" backend')
     return session
@@ -61,7 +71,7 @@ class OnnxBackend:
         import onnxruntime
 
         self.kind, self.version, self.gpu = kind, onnxruntime.__version__, gpu
-        self._files = bundle.manifest.files
+        self.candidate, self._files = next(iter(bundle.manifest.candidates.values())), bundle.manifest.files
         self._weights = bundle.file(bundle.manifest.weights).name
         self._sessions = {graph.size: open_graph(bundle.file(graph.onnx), gpu) for graph in bundle.manifest.graphs}
 

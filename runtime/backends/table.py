@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from runtime.bundle.manifest import Flavour
+from runtime.bundle.choices import Flavour
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,8 @@ class BackendKind:
     #: Its engines hold no machine code: they can be built with no GPU, and are compiled when they are first loaded.
     compiles_on_load: bool = False
     runs_on_jetson: bool = True
+    #: Whether its parser makes some operators, such as DeformConv, from plugins that come with it.
+    has_stock_plugins: bool = False
     #: Whether Triton Inference Server loads its engines.
     loads_in_triton: bool = False
 
@@ -36,6 +38,7 @@ BACKENDS = {
             extra="tensorrt",
             flavour="classic",
             takes_device_arrays=True,
+            has_stock_plugins=True,
             loads_in_triton=True,
         ),
         BackendKind(

@@ -42,6 +42,8 @@ class LoadedEngine:
         self._kernels: Any = None
         self._kernels_are_new = kind.compiles_on_load
         with self._context.current():
+            if kind.has_stock_plugins:
+                tensorrt.init_libnvinfer_plugins(_logger(tensorrt), "")
             self._runtime = tensorrt.Runtime(_logger(tensorrt))
             reasons = self._why_invalid(tensorrt, content) if kind.compiles_on_load else ""
             self._engine: Any = None if reasons else self._runtime.deserialize_cuda_engine(content)
@@ -49,11 +51,15 @@ class LoadedEngine:
                 raise BackendError(f"{kind.name} refuses {path} ({reasons or 'see its log above'})")
             self._settings = [self._settings_with_kernel_cache()] if kind.compiles_on_load else []
 
+    @property
+    def aux_streams(self) -> int:
+        return self._engine.num_aux_streams
+
     def open_runner(self, formats: Formats, size: Size, scale: int) -> CudaRunner:
         with self._context.current():
             if (execution := self._engine.create_execution_context(*self._settings)) is None:
                 raise BackendError(f"{self._kind.name} cannot make an execution context; the GPU may be out of memory")
-            runner = CudaRunner(self._context, execution, formats, size, scale)
+            runner = CudaRunner(self._context, execution, formats, size, scale, self.aux_streams)
             if self._kernels_are_new:  # The runner has run once, so they are compiled.
                 write_to_cache(self._kernel_file, bytes(self._kernels.serialize()))
                 self._kernels_are_new = False
@@ -83,13 +89,14 @@ class TensorRtBackend:
     def __init__(self, bundle: Bundle, engines: Mapping[Size, Engine], gpu: Gpu) -> None:
         first = next(iter(engines.values()))
         self.kind, self.version, self._manifest = TENSORRTS[first.tensorrt], first.version, bundle.manifest
+        self.candidate = bundle.manifest.candidates[first.candidate]
         self.gpu: Gpu | None = gpu
         paths = {size: bundle.file(engine.file) for size, engine in engines.items()}
         try:
             self._engines = {size: LoadedEngine(path, self.kind, gpu) for size, path in paths.items()}
         except BackendError as error:
             command = bundle.finishing_command("local")
-            raise BackendError(f"{error}; to rebuild it, delete it and run: {command}") from error
+            raise BackendError(f"{error}; to build one that this machine takes, run: {command}") from error
 
     def identity(self, graph: Graph) -> str:
         return self._engines[graph.size].identity

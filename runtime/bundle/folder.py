@@ -13,6 +13,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from runtime.bundle.manifest import FORMAT_VERSION, Manifest
+from runtime.bundle.upgrade import upgraded
 from runtime.errors import BundleError
 from runtime.files import sha256_of, write_whole
 
@@ -73,7 +74,7 @@ def _read_manifest(path: Path) -> Manifest:
             raise BundleError(
                 f"{path} has format {version}, and this fairweather reads up to {FORMAT_VERSION}; upgrade it"
             )
-        return Manifest.model_validate(content)
+        return Manifest.model_validate(upgraded(content))
     except ValidationError as error:
         raise BundleError(f"{path} is not a valid manifest: {first_fault(error)}") from error
     except (ValueError, RecursionError) as error:

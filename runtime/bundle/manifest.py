@@ -6,15 +6,12 @@ from typing import Annotated, Final, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, NonNegativeInt, model_validator
 
+from runtime.bundle.choices import Flavour, Lowering, Precision, Sort
 from runtime.bundle.formats import Formats
-from runtime.bundle.parity import MEASURES
+from runtime.bundle.parity import MEASURES, Measures, device_budget
 from runtime.frames import LARGEST_SCALE, Size
 
 FORMAT_VERSION: Final = 3
-
-Precision = Literal["fp32", "fp16", "int8"]
-Sort = Literal["exact", "sampled"]
-Flavour = Literal["classic", "rtx"]
 
 
 def _known_measures(measures: dict[str, float]) -> dict[str, float]:
@@ -33,29 +30,8 @@ class Record(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
-class Lowering(Record):
-    """How histogram attention's whole-map sorts are replaced. docs/lowerings.md describes each choice."""
-
-    #: Which samples stand in for a large map. With none, every map is sorted whole.
-    samples: Literal["lean", "thorough"] | None = None
-    #: Moves the samples to other pixels, so that a sound setting can be told from a lucky one.
-    sample_offset: NonNegativeInt = 0
-    #: Whether the pixels are shuffled before each whole-map sort, so that ties do not keep their order.
-    shuffles_ties: bool = False
-
-    @property
-    def sort(self) -> Sort:
-        return "sampled" if self.samples else "exact"
-
-    def but(self, **changes: object) -> Lowering:
-        return Lowering.model_validate({**self.model_dump(), **changes})
-
-
-EXACT, LEAN, THOROUGH = Lowering(), Lowering(samples="lean"), Lowering(samples="thorough")
-
-
 class Golden(Record):
-    """A frame that a backend is checked on. Its pixels, and PyTorch's result, are in the graph's goldens file."""
+    """One frame's figures. Its pixels, and PyTorch's result, are in the graph's goldens file unless it is private."""
 
     name: str
     objects: list[tuple[NonNegativeInt, NonNegativeInt, NonNegativeInt, NonNegativeInt]]
@@ -64,6 +40,38 @@ class Golden(Record):
     result: Figures
     #: The graph's PSNR against the clean frame less the reference's, where there is a clean frame.
     psnr_change: float | None = None
+    #: Whether it was made to break approximations, and is no ordinary picture.
+    hard: bool
+    #: Whether PyTorch is so far from itself on it that it proves nothing.
+    blind: bool
+    #: The result on the proof's emulated device, if it was run there.
+    emulated: Figures | None = None
+
+    @property
+    def device_budget(self) -> Measures:
+        return device_budget(self.budget)
+
+
+class Proof(Record):
+    """What the build showed of a graph."""
+
+    #: How many frames it met its budget on; how many of those were the user's, or made from theirs; and were blind.
+    frames: NonNegativeInt
+    own_frames: NonNegativeInt | None
+    blind_frames: NonNegativeInt
+    #: The device on which it was shown to have room, on how many frames.
+    emulated_device: str | None = None
+    emulated_frames: NonNegativeInt = 0
+
+    def __str__(self) -> str:
+        text = f"within its budget of the reference on {self.frames} frame{'s' * (self.frames != 1)}, on a CPU"
+        if self.own_frames:
+            text += f"; {self.own_frames} of them yours, or made from yours"
+        if self.blind_frames:
+            text += f"; {self.blind_frames} of them too chaotic to prove anything"
+        if self.emulated_device:
+            text += f"; with room on the {self.emulated_frames} tightest for an emulated GPU ({self.emulated_device})"
+        return text
 
 
 class Engine(Record):
@@ -71,6 +79,14 @@ class Engine(Record):
     tensorrt: Flavour
     version: str
     compute_capability: str
+    #: The name of the graph that it was built from.
+    candidate: str
+    aux_streams: bool = True
+    #: Of the GPU that chose it: its multiprocessors, and the time of a frame there. None if no GPU has run it.
+    multiprocessors: int | None = None
+    latency_ms: float | None = None
+    #: Whether the user named the candidate.
+    pinned: bool = False
 
 
 class Graph(Record):
@@ -79,11 +95,29 @@ class Graph(Record):
     onnx: FileName
     goldens_file: FileName
     goldens: Annotated[list[Golden], Field(min_length=1)]
+    #: The user's frames, which gated the graph and are not stored.
+    private_frames: list[Golden] = []
+    proof: Proof
+    #: Those of every candidate are listed with the fastest graph.
     engines: list[Engine] = []
 
     @property
     def size(self) -> Size:
         return Size(self.width, self.height)
+
+    @property
+    def is_blind(self) -> bool:
+        """Whether its goldens could not tell a wrong engine from a right one."""
+        return all(golden.blind for golden in self.goldens if not golden.hard)
+
+
+class Candidate(Record):
+    """One of the graphs that passed the gate, at every size. A GPU chooses among them."""
+
+    name: str
+    precision: Precision
+    lowering: Lowering | None
+    graphs: list[Graph]
 
 
 class WorkCost(Record):
@@ -124,11 +158,25 @@ class Manifest(Record):
     work_size: WorkSize | None = None
     weights: FileName
     graphs: Annotated[list[Graph], Field(min_length=1)]
+    #: More careful graphs than `graphs`, for a device on which that fails or is slower.
+    fallbacks: list[Candidate] = []
+    #: Why TensorRT would refuse the graphs of a bundle that was built for the CPU. None if that is not known.
+    tensorrt_faults: list[str] | None = None
     files: dict[FileName, Sha256]
+
+    @property
+    def candidates(self) -> dict[str, Candidate]:
+        """By name, the fastest first. That one is named after its precision."""
+        fastest = Candidate(name=self.precision, precision=self.precision, lowering=self.lowering, graphs=self.graphs)
+        return {candidate.name: candidate for candidate in (fastest, *self.fallbacks)}
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Manifest:
-        for graph in self.graphs:
+        if any([x.size for x in fallback.graphs] != [x.size for x in self.graphs] for fallback in self.fallbacks):
+            raise ValueError("every fallback must have the bundle's sizes")
+        for graph in (graph for candidate in self.candidates.values() for graph in candidate.graphs):
+            if unknown := {engine.candidate for engine in graph.engines} - set(self.candidates):
+                raise ValueError(f"an engine is of the candidate {min(unknown)!r}, which the bundle lacks")
             self.formats.input_shape(graph.size.checked())
             for name in (self.weights, graph.onnx, graph.goldens_file, *(engine.file for engine in graph.engines)):
                 if name not in self.files:

@@ -17,6 +17,10 @@ Box = tuple[int, int, int, int]
 
 #: The PSNR of an exact match. It stands for infinity, which JSON lacks.
 PERFECT_DB = 100.0
+#: An error of one level at every pixel. On a flat frame, the least difference can round every pixel the other way.
+_ONE_LEVEL_DB = 48.0
+#: Where PyTorch is farther than this from itself, a wrong result and a right one look alike.
+BLIND_BELOW_DB = 25.0
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,8 @@ class Measure:
     factor: float = 1
     #: No budget is stricter than this, however quiet the reference is.
     strictest: float = 0
+    #: What a device is allowed beyond the gate's budget, in the unit. docs/parity.md gives the rule and its figures.
+    allowance: float = 0
 
     @property
     def higher_is_better(self) -> bool:
@@ -42,12 +48,14 @@ class Measure:
 
 
 MEASURES = {
-    "psnr": Measure("PSNR", "dB", margin=1, strictest=49),
-    "pooled_psnr": Measure("PSNR of the 8x8-averaged error", "dB", margin=2, strictest=53),
-    "worst_tile_psnr": Measure("PSNR of the worst 32x32 tile", "dB", margin=3, strictest=42),
-    "largest_pooled_error": Measure("largest 8x8-averaged error", "levels", margin=0, factor=2.5, strictest=3),
-    "colour_shift": Measure("largest mean error of a colour channel", "levels", margin=1),
-    "object_error": Measure("mean error over the small objects", "levels", margin=2),
+    "psnr": Measure("PSNR", "dB", margin=1, strictest=49, allowance=3),
+    "pooled_psnr": Measure("PSNR of the 8x8-averaged error", "dB", margin=2, strictest=53, allowance=3),
+    "worst_tile_psnr": Measure("PSNR of the worst 32x32 tile", "dB", margin=3, strictest=42, allowance=3),
+    "largest_pooled_error": Measure(
+        "largest 8x8-averaged error", "levels", margin=0, factor=2.5, strictest=3, allowance=1
+    ),
+    "colour_shift": Measure("largest mean error of a colour channel", "levels", margin=1, allowance=0.5),
+    "object_error": Measure("mean error over the small objects", "levels", margin=2, allowance=0.5),
 }
 
 
@@ -100,6 +108,25 @@ def worst(runs: Iterable[Mapping[str, float]]) -> Measures:
 def budget_for(floor: Mapping[str, float]) -> Measures:
     """What an FP32 or FP16 graph must meet, given how far the reference is from itself."""
     return {name: round(MEASURES[name].budget(value), 3) for name, value in floor.items()}
+
+
+def device_budget(budget: Mapping[str, float], share: float = 1) -> Measures:
+    """What a device must meet on a frame that has this budget in the gate: that, and a share of the allowance."""
+
+    def widened(kind: Measure, limit: float) -> float:
+        if kind.higher_is_better:
+            return min(limit - share * kind.allowance, _ONE_LEVEL_DB)
+        return limit + share * kind.allowance
+
+    return {name: round(widened(MEASURES[name], limit), 3) for name, limit in budget.items()}
+
+
+def room_in(result: Mapping[str, float], budget: Mapping[str, float]) -> float:
+    """By how many decibels the error could grow before it broke the budget in some measure."""
+    return min(
+        result[name] - limit if MEASURES[name].higher_is_better else 20 * math.log10(limit / max(result[name], 1e-3))
+        for name, limit in budget.items()
+    )
 
 
 def breaches(frame_name: str, result: Mapping[str, float], budget: Mapping[str, float]) -> list[str]:

@@ -1,9 +1,11 @@
 """That the benchmarks run and count rightly. Nothing here asserts a speed."""
 
 import json
+from unittest import mock
 
 import pytest
 
+import export
 import networks
 import weather
 from benchmarks.timing import runtime_checks
@@ -72,3 +74,12 @@ def test_each_offset_gates_a_graph_that_samples_other_pixels(tmp_path, monkeypat
     checkpoint = save(CompactHistoformer(CompactConfig((4,), (0,), (1,))), tmp_path / "a.safetensors")
     assert run_main("benchmarks.offsets", checkpoint, "--size", "256x192", "--count", 2).count("True") == 2
     assert len(set(weights)) == 2
+
+
+def test_unseen_frames_are_judged_as_the_gate_would(tmp_path):
+    checkpoint = save(small("aodnet"), tmp_path / "a.safetensors")
+    bundle = export.build_bundle(checkpoint, tmp_path / "b", size="64x48", target="cpu", gate_frames=1)
+    options = ["--frames", write_video(tmp_path / "a.mp4"), "--most", 5, "--checkpoint", checkpoint]
+    assert "5 of 5 frames are within the budget" in run_main("benchmarks.margins", bundle.path, *options)
+    with mock.patch.object(gate, "running", lambda *_: lambda case: case.reference ^ 2):
+        assert "0 of 5 frames are within the budget" in run_main("benchmarks.margins", bundle.path, *options)

@@ -49,7 +49,7 @@ def test_a_copied_read_only_bundle_runs_without_the_build_tools(red_halver, tmp_
 def test_verify_fails_on_any_golden(red_halver, tmp_path):
     path = shutil.copytree(red_halver(), tmp_path / "copy") / "manifest.json"
     manifest = json.loads(path.read_text())
-    manifest["graphs"][0]["goldens"][1]["budget"]["psnr"] = 101
+    manifest["graphs"][0]["goldens"][1]["budget"]["colour_shift"] = -1
     path.write_text(json.dumps(manifest))
     assert "frame 'night'" in refusal(command("runtime.verify", path.parent))
 

@@ -3,9 +3,11 @@ import threading
 import numpy as np
 import pytest
 
-from runtime import BackendError, FrameError, LivePipeline, Restorer
+from runtime import BackendError, FrameError
 from runtime.backends.onnx_backend import OnnxRunner
 from runtime.bundle.formats import Formats
+from runtime.live import LivePipeline
+from runtime.restorer import Restorer
 from tests.helpers import noise, red_halved
 
 RUN = OnnxRunner.run

@@ -5,8 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from runtime import FairweatherError, FrameError, NonFiniteError, Restorer, restore_picture
+from runtime import FairweatherError, FrameError, NonFiniteError
+from runtime.fit import restore_picture
 from runtime.frames import Size
+from runtime.restorer import Restorer
 from tests.helpers import SMALL, Function, build_module, noise, red_halved
 
 

@@ -12,16 +12,16 @@ from benchmarks.subjects.graphs import our_graph
 from benchmarks.subjects.subject import open_subject
 from benchmarks.timing import runs
 from benchmarks.timing.cases import bundle_cases, our_cases
+from benchmarks.timing.cuda_graph import half_form
 from benchmarks.timing.graph_cost import costs, lower_bounds
 from benchmarks.timing.harness import OUT_OF_MEMORY, Case, time_cases
 from benchmarks.timing.latency_table import latency_rows
-from benchmarks.timing.torch_runs import half_form
 from calibration.graphs import Builder, tidy
 from calibration.int8.placement import int8_layers
 from networks.architectures.dehazeformer import DehazeFormer
 from runtime.backends.devices import Gpu
+from runtime.bundle.choices import EXACT
 from runtime.bundle.folder import Bundle
-from runtime.bundle.manifest import EXACT
 from tests.helpers import SMALL, noise, run_main, save, small
 
 
@@ -89,7 +89,7 @@ def test_the_form_for_a_cuda_graph_computes_the_network_in_fp16():
 def test_only_the_papers_own_gpu_is_set_against_it(name, times, monkeypatch):
     cases = [timed_case("eager", 50, on_gpu=True), timed_case("ours", 10, on_gpu=True), Case("x", reason=OUT_OF_MEMORY)]
     monkeypatch.setattr(measured, "measure_latency", lambda *_: cases)
-    monkeypatch.setattr(measured, "find_gpus", lambda: [Gpu(0, f"NVIDIA GeForce {name}", "8.6", "13.0", "")])
+    monkeypatch.setattr(measured, "find_gpus", lambda: [Gpu(0, f"NVIDIA GeForce {name}", "8.6", "13.0", "", 82)])
     wanted = {"Local-global dehazer": "local-global-tiny", "Dark channel, sky segmentation": None}
     table = measured.running_times(wanted, measured.SIZES[0], 1, 1, Results(None, None))
     timed, quoted = table.rows

@@ -14,9 +14,10 @@ from export.forms.tracing import network_graph, trace
 from export.passes.shorten_sorts import shorten_sorts
 from networks.layers.common import ChannelNorm
 from networks.layers.histogram_attention import HistogramAttention
-from runtime import ParityError, Restorer
-from runtime.bundle.manifest import EXACT, LEAN, THOROUGH
+from runtime import ParityError
+from runtime.bundle.choices import EXACT, LEAN, THOROUGH
 from runtime.frames import Size
+from runtime.restorer import Restorer
 from tests.helpers import Function, build_module, noise, run_graph
 
 

@@ -13,11 +13,13 @@ from calibration.int8.budget import Int8Budget
 from calibration.int8.placement import int8_layers
 from calibration.plan import PlanError, read_plan
 from export.parity import gate
-from runtime import FrameError, ParityError, Restorer
+from networks.base import restore_frame
+from runtime import FrameError, ParityError
 from runtime.bundle import parity
 from runtime.frames import to_frame
 from runtime.media.images import write_image
 from runtime.media.sources import open_frames
+from runtime.restorer import Restorer
 from tests.helpers import SMALL, Function, build_module, command, noise, refusal, save, small, succeeds
 from tests.videos import write_video
 
@@ -163,7 +165,7 @@ def test_with_ground_truth_the_budget_is_the_fall_in_psnr(tmp_path):
     truth = write_frames(tmp_path / "truth", [noise(seed=seed) for seed in range(9)])
     options = {"frames": frames, "ground_truth": truth, "precision": "int8", "gate_frames": 8}
     manifest = build_module(network(), tmp_path / "b", max_loss=1.0, **options).manifest
-    changes = [golden.psnr_change for golden in manifest.graphs[0].goldens if golden.psnr_change is not None]
+    changes = [golden.psnr_change for golden in manifest.graphs[0].private_frames if golden.psnr_change is not None]
     assert manifest.int8_share == 1 and len(changes) == 3 and -1 <= np.mean(changes) < 0
 
 
@@ -214,11 +216,20 @@ def test_an_unreadable_frame_is_named(tmp_path):
 
 
 @pytest.mark.parametrize("video", [False, True])
-def test_the_gate_never_scores_a_calibration_frame(video, tmp_path):
-    frames = UserFrames(
-        open_frames(write_video(tmp_path / "a.mp4") if video else write_frames(tmp_path / "frames", scenes() * 2))
+def test_neither_the_gate_nor_the_search_scores_a_calibration_frame(video, tmp_path):
+    source = write_video(tmp_path / "a.mp4") if video else write_frames(tmp_path / "frames", scenes() * 2)
+    frames = UserFrames(open_frames(source))
+    parts = [
+        {x.frame.tobytes() for x in part(SMALL)}
+        for part in (frames.for_gate, frames.for_search, frames.for_calibration)
+    ]
+    assert list(map(len, parts)) == ([3, 12, 45] if video else [3, 2, 4]) and len(set().union(*parts)) == sum(
+        map(len, parts)
     )
-    gate, calibration = (
-        {item.frame.tobytes() for item in part(SMALL)} for part in (frames.for_gate, frames.for_calibration)
-    )
-    assert (len(gate), len(calibration)) == (3, 57 if video else 6) and not gate & calibration
+
+
+def test_ranges_from_dark_frames_hold_on_bright_fog(tmp_path):
+    frames = write_frames(tmp_path / "frames", [frame // 4 for frame in scenes()])
+    bundle = build_module(network(), tmp_path / "b", precision="int8", frames=frames, gate_frames=1)
+    fog = weather.in_thick_fog(noise(), np.random.default_rng(5))
+    assert parity.psnr(Restorer(bundle.path, "cpu")(fog), restore_frame(network(), fog)) > 46.5

@@ -14,7 +14,7 @@ from export.forms.tracing import trace
 from export.passes.classic_rules import classic_faults
 from export.passes.order import deployed_graph
 from export.passes.shorten_sorts import shorten_sorts
-from runtime.bundle.manifest import EXACT
+from runtime.bundle.choices import EXACT
 from runtime.frames import Size
 from tests.helpers import SMALL, Function, noise, run_graph, small
 

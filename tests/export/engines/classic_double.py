@@ -35,5 +35,6 @@ class Builder(tensorrt_rtx.Builder):
             "flags": [name for name, flag in flags.items() if config.get_flag(flag)],
             "outputs": [network.get_output(i).name for i in range(network.num_outputs)],
             "device": os.environ["CUDA_VISIBLE_DEVICES"],
+            "aux": config.max_aux_streams != 0,
         }
         return json.dumps(record).encode()

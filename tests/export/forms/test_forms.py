@@ -23,7 +23,7 @@ from export.passes.shorten_sorts import shorten_sorts
 from networks.layers.common import Block, ChannelAttention, ChannelNorm, CosineScores, GatedFeedForward
 from networks.layers.histogram_attention import HistogramAttention
 from networks.layers.task_blocks import TokenBlock
-from runtime.bundle.manifest import EXACT, LEAN, THOROUGH, Lowering
+from runtime.bundle.choices import EXACT, LEAN, THOROUGH, Lowering
 from runtime.frames import Size
 from tests.helpers import SMALL_NETWORKS, TRAINED, Function, run_graph, small, trained
 

@@ -1,6 +1,7 @@
 """The gate, proved on trained weights: it accepts correct networks and rejects wrong ones."""
 
 import copy
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -17,8 +18,9 @@ from export.parity.reference import Reference
 from export.parity.sort_noise import HalfKeySorts
 from networks import restore_frame
 from networks.layers.histogram_attention import HistogramAttention, HistogramPaths
+from runtime.bundle.choices import EXACT, LEAN, THOROUGH
 from runtime.bundle.formats import Formats
-from runtime.bundle.manifest import EXACT, LEAN, THOROUGH
+from runtime.bundle.parity import device_budget
 from runtime.errors import ParityError
 from tests.helpers import TRAINED, halve_red, noise, trained
 
@@ -40,6 +42,10 @@ def network(checkpoint):
 def cases(network, checkpoint):
     scenes = gate.gate_scenes(weather.ordinary_scenes(*SIZES[checkpoint]), 10)
     return gate.prepare_cases(scenes, Reference(network, checkpoint), Formats())
+
+
+def on_a_device(cases):
+    return [replace(case, budget=device_budget(case.budget)) for case in cases]
 
 
 def through(network):
@@ -121,6 +127,7 @@ def clamped_to_the_sample(network, monkeypatch):
 WRONG = {
     "two grey levels": lambda *_: lambda case: np.minimum(case.reference, 253) + 2,
     "a shift of one pixel": lambda *_: lambda case: np.roll(case.reference, 1, axis=1),
+    "a mirror image": lambda *_: lambda case: case.reference[:, ::-1],
     "erased lamps": lambda *_: erase_lamps,
     "a plain softmax": plain_softmax,
     "no attention in the first block": lambda network, _: without_attention(network, 0),
@@ -129,9 +136,9 @@ WRONG = {
 
 
 @pytest.mark.parametrize("name", WRONG)
-def test_rejects(name, network, cases, monkeypatch):
+def test_rejects_even_at_a_devices_budget(name, network, cases, monkeypatch):
     with pytest.raises(ParityError, match=r"frame '\w+': .* is [\d.]+ (dB|levels); it must be at (least|most) [\d.]+"):
-        gate.judge(WRONG[name](network, monkeypatch), cases[:8])
+        gate.judge(WRONG[name](network, monkeypatch), on_a_device(cases[:8]))
 
 
 def test_rejects_the_clamp_short_cut(monkeypatch):
@@ -140,7 +147,7 @@ def test_rejects_the_clamp_short_cut(monkeypatch):
     cases = gate.prepare_cases(scenes[2:], Reference(network, None), Formats())
     gate.judge(through(deployable(network, THOROUGH)), cases)
     with pytest.raises(ParityError, match="frame 'pedestrian': mean error over the small objects"):
-        gate.judge(clamped_to_the_sample(network, monkeypatch), cases)
+        gate.judge(clamped_to_the_sample(network, monkeypatch), on_a_device(cases))
 
 
 def test_the_clamp_short_cut_is_wrong_at_the_ends_of_the_starters_histogram(monkeypatch):

@@ -8,9 +8,10 @@ from export.forms.tracing import trace
 from export.passes.classic_rules import classic_faults
 from export.passes.take_frames import take_frames
 from networks.architectures.compact import CompactConfig, CompactHistoformer
-from runtime import FrameError, Restorer
+from runtime import FrameError
 from runtime.bundle.formats import Formats
 from runtime.frames import Size
+from runtime.restorer import Restorer
 from tests.helpers import SMALL, Function, build_module, halve_red, noise
 
 

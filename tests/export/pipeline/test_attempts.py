@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from export.pipeline.attempts import Attempt, Leeway, next_attempt
-from runtime.bundle.manifest import EXACT, LEAN, THOROUGH
+from runtime.bundle.choices import EXACT, LEAN, THOROUGH
 
 ANY = Leeway(shuffling_ties=True, exact_sorts=True, more_fp32=True)
 ON_TIES, ELSEWHERE = SimpleNamespace(is_on_ties=True), SimpleNamespace(is_on_ties=False)

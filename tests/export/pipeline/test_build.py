@@ -1,31 +1,41 @@
 import errno
 import json
 import logging
+import re
 import signal
+import stat
 import subprocess
 import sys
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 import pytest
 import torch
+import torch.nn.functional as F
 from torch import nn
 
 import networks
 import weather
+from calibration.plan import read_plan
+from export.engines.finishing import finish_bundle
 from export.forms.tone_curve import Lookup
+from export.parity import gate
 from export.parity.reference import Reference
 from export.pipeline import staging
 from export.pipeline.build import build
 from export.pipeline.request import Request
+from export.pipeline.summary import summarise
 from networks.layers.common import ChannelNorm
 from networks.layers.histogram_attention import HistogramAttention
-from runtime import BundleError, FairweatherError, ParityError, Restorer
+from runtime import BundleError, FairweatherError, ParityError
+from runtime.bundle.choices import EXACT, LEAN, THOROUGH
 from runtime.bundle.folder import Bundle
-from runtime.bundle.manifest import EXACT, LEAN
+from runtime.bundle.goldens import load_goldens
 from runtime.bundle.parity import psnr
 from runtime.frames import Size
 from runtime.media.images import write_image
+from runtime.restorer import Restorer
 from tests.helpers import (
     ROOT,
     SMALL,
@@ -36,6 +46,7 @@ from tests.helpers import (
     halve_red,
     noise,
     refusal,
+    run_main,
     save,
     small,
     snapshot,
@@ -95,11 +106,32 @@ def test_a_failing_sampled_lowering_gives_way_only_under_auto(tmp_path, monkeypa
     assert "Taking thorough samples" in caplog.text and "Taking the exact lowering" in caplog.text
 
 
-def test_a_gate_that_cannot_see_takes_the_exact_lowering(tmp_path, monkeypatch, caplog):
-    answer = Reference.answer
-    monkeypatch.setattr(Reference, "answer", lambda *args: (answer(*args)[0], {**answer(*args)[1], "psnr": 22.0}))
-    assert build_module(attention_network(), tmp_path / "b", **LARGE).manifest.sort == "exact"
-    assert "cannot see much" in caplog.text
+def test_one_frame_that_the_gate_cannot_see_on_is_not_counted_and_takes_the_exact_lowering(tmp_path, monkeypatch):
+    answer, fog = Reference.answer, weather.ordinary_scenes(131, 127)[0].frame
+
+    def chaotic_in_fog(self, frame, objects):
+        restored, floor = answer(self, frame, objects)
+        return restored, {**floor, "psnr": 22.0} if np.array_equal(frame, fog) else floor
+
+    monkeypatch.setattr(Reference, "answer", chaotic_in_fog)
+    bundle = build_module(attention_network(), tmp_path / "b", **{**LARGE, "gate_frames": 4})
+    assert bundle.manifest.sort == "exact" and "on 4 frames, on a CPU; 1 of them too chaotic" in summarise(bundle)
+    assert "on 3 of 4 stored frames" in run_main("runtime.verify", bundle.path, "--backend", "cpu")
+
+
+@pytest.mark.parametrize("gain", [1, 0.12], ids=["a floor under 25 dB", "a mirror image would pass"])
+def test_a_model_that_the_gate_cannot_see_is_refused(gain, tmp_path):
+    """Each pixel gets a random value by its rank among many ties."""
+    values = torch.rand(1, 3, 64 * 48, generator=torch.Generator().manual_seed(0))
+
+    def by_rank(x):
+        return 0.4 + gain * values.scatter(2, (4 * x).floor().flatten(2).argsort(2), values).view_as(x)
+
+    with pytest.raises(ParityError, match=r"no graph of this model can be proved.* ([\d.]+) dB from itself") as refused:
+        build_module(Function(by_rank), tmp_path / "b")
+    assert (float(re.search(r"([\d.]+) dB", str(refused.value))[1]) < 25) == (gain == 1) and not list(
+        tmp_path.iterdir()
+    )
 
 
 def test_hard_frames_pass_and_leave_the_next_frame_alone(checkpoint, tmp_path):
@@ -138,16 +170,67 @@ def test_weights_with_the_same_bytes_in_two_types_build(tmp_path):
     assert build_module(network, tmp_path / "b", sizes=(Size(8, 8),), **RTX).manifest.graphs[0].engines
 
 
-def test_the_size_and_the_gates_frames_are_the_users(checkpoint, tmp_path, caplog):
-    (tmp_path / "frames").mkdir()
+@pytest.mark.parametrize("keeps", [False, True])
+def test_the_users_frames_gate_the_build_and_are_stored_only_if_they_ask(keeps, checkpoint, tmp_path, caplog):
+    (folder := tmp_path / "secret-site" / "secret-camera").mkdir(parents=True)
     for index, size in enumerate([Size(40, 30), SMALL, SMALL]):
-        write_image(tmp_path / "frames" / f"{index}.png", noise(size, index))
+        write_image(folder / f"secret-{index}.png", noise(size, index))
+    options = {"sizes": (), "frames": folder.parent, "gate_frames": 8, "work_size": Size(32, 24), "keep_frames": keeps}
     with caplog.at_level(logging.INFO):
-        (graph,) = quick(
-            checkpoint, tmp_path / "b", sizes=(), frames=tmp_path / "frames", gate_frames=8
-        ).manifest.graphs
-    assert graph.size == SMALL and {"0.png", "1.png", "2.png"} < {golden.name for golden in graph.goldens}
-    assert "1 of them are resized to 64x48" in caplog.text
+        bundle = quick(checkpoint, tmp_path / "b", **options)
+    (graph,) = bundle.manifest.graphs
+    assert graph.size == SMALL and "1 of them are resized to 64x48" in caplog.text and "secret-2.png" in caplog.text
+    assert (graph.proof.frames, graph.proof.own_frames) == (8 if keeps else 14, 6)
+    assert not any(b"secret" in content for content in snapshot(bundle.path).values())
+    stored, built_in = load_goldens(bundle, graph)[0], gate.gate_scenes(weather.ordinary_scenes(*SMALL), 8)
+    assert np.array_equal(stored, [scene.frame for scene in built_in]) != keeps
+    assert any(np.array_equal(frame, noise(seed=2)) for frame in stored) == keeps
+
+
+def test_a_rebuild_and_a_new_engine_keep_the_permissions(checkpoint, tmp_path):
+    (out := tmp_path / "b").mkdir(0o700)
+    assert stat.S_IMODE(quick(checkpoint, out).path.stat().st_mode) == 0o700
+    for path in (out, *out.iterdir()):
+        path.chmod(0o750 if path.is_dir() else 0o640)
+    for step in (lambda: quick(checkpoint, out, sizes=(Size(32, 32),)), lambda: finish_bundle(out, "rtx3090", "rtx")):
+        step()
+        assert [stat.S_IMODE(x.stat().st_mode) for x in (out, *out.iterdir())] == [0o750] + [0o640] * len(snapshot(out))
+    assert list(out.glob("*.engine"))
+
+
+def test_a_bundle_carries_its_fallbacks_and_they_share_weights(tmp_path):
+    torch.manual_seed(0)
+    wide = nn.Sequential(nn.Conv2d(3, 32, 3, padding=1), nn.Conv2d(32, 3, 3, padding=1))
+    network = Function(lambda x, block, wide: block(x) + 0.1 * wide(x), attention_network(), wide)
+    bundle = build_module(network, tmp_path / "b", target="orin", precision="int8", max_loss=5, **LARGE)
+    candidates = bundle.manifest.candidates
+    assert [(x.name, x.precision, x.lowering) for x in candidates.values()] == [
+        ("int8", "int8", LEAN),
+        ("fp16", "fp16", LEAN),
+        ("careful", "fp32", THOROUGH),
+    ]
+    int8, fp16, careful = (x.graphs[0] for x in candidates.values())
+    assert int8.goldens[0].budget["psnr"] < fp16.goldens[0].budget["psnr"] == careful.goldens[0].budget["psnr"]
+    assert int8.proof.emulated_frames == fp16.proof.emulated_frames == 1
+
+    def places(graph):
+        tensors = (value.const_value for value in ir.load(bundle.file(graph.onnx)).graph.initializers.values())
+        return {tensor.offset for tensor in tensors if isinstance(tensor, ir.ExternalTensor)}
+
+    assert places(int8) & places(fp16)
+
+
+def test_a_graph_with_no_room_for_fp16_accumulators_gets_more_fp32(tmp_path, caplog):
+    """Summed in FP32 the large terms cancel exactly. Summed in FP16 they take the picture's low bits with them."""
+    layer = nn.Conv2d(24, 3, 1, bias=False)
+    layer.weight.data.zero_()
+    layer.weight.data[:, :3, 0, 0], layer.weight.data[:, 8], layer.weight.data[:, 16] = torch.eye(3), 100, -100
+    block = Function(lambda x, layer: layer(F.pad(x, (0, 0, 0, 0, 0, 21), value=1.0)), layer)
+    network = nn.Sequential(block, Function(lambda x, conv: x + 0 * conv(x), nn.Conv2d(3, 3, 7, padding=3)))
+    assert not read_plan(build_module(network, tmp_path / "a", precision="fp16").path / "plan.json").named("fp32")
+    bundle = build_module(network, tmp_path / "b", target="orin")
+    assert "too little room for a GPU" in caplog.text
+    assert "0.layers.0/Conv" in read_plan(bundle.path / "plan.json").named("fp32")
 
 
 def test_a_rebuild_is_reused_until_one_weight_changes(checkpoint, tmp_path):

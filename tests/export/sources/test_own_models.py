@@ -15,9 +15,12 @@ from export.passes.shorten_sorts import sorts
 from export.pipeline.graph_files import load_graph
 from networks import restore_frame
 from networks.layers.common import ChannelNorm
-from runtime import FairweatherError, LivePipeline, ModelError, ParityError, Restorer, restore_picture
+from runtime import FairweatherError, ModelError, ParityError
 from runtime.bundle.parity import psnr
+from runtime.fit import restore_picture
 from runtime.frames import Size
+from runtime.live import LivePipeline
+from runtime.restorer import Restorer
 from tests.helpers import Function, halve_red, noise, red_halved, run_main, small, to_onnx
 
 QUICK = {"size": "64x48", "target": "cpu", "gate_frames": 2}

@@ -1,19 +1,22 @@
 import gc
+import itertools
 import os
 from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
 import onnxruntime
 import pytest
 
-from runtime import BackendError, BundleError, FrameError, ParityError, Restorer
+from runtime import BackendError, BundleError, FrameError, ParityError
 from runtime.backends import devices
 from runtime.backends.device_arrays import DeviceArray, _capsule_pointer
 from runtime.backends.table import TENSORRTS
 from runtime.bundle.folder import Bundle
 from runtime.bundle.formats import Formats
 from runtime.frames import Size
+from runtime.restorer import Restorer
 from runtime.verify import measure_bundle
 from tests.helpers import noise, red_halved, snapshot
 from tests.stand_ins import CudaArray, to_host
@@ -88,9 +91,11 @@ def test_an_engine_that_tensorrt_refuses(bundle, gpu):
 
 def test_an_engine_that_misses_a_golden_serves_nothing(bundle, gpu):
     # Wrong only in the dark, which the first golden is not.
-    gpu.tamper = lambda restored, finite: (restored + 3 * np.uint8(restored.mean() < 30), finite)
+    gpu.tamper = lambda restored, finite: (restored + 2 * np.uint8(restored.mean() < 30), finite)
     for _ in range(2):
-        with pytest.raises(ParityError, match="frame 'night'"):
+        with pytest.raises(
+            ParityError, match=f"frame 'night'.*run: python -m export.build_engine {bundle} --target local"
+        ):
             Restorer(bundle)
     assert not measure_bundle(Bundle(bundle), "auto", 0, 0)["passed"]
 
@@ -121,6 +126,7 @@ def test_frames_replay_a_graph_and_allocate_nothing(bundle, gpu):
             restore(noise())
             restore(CudaArray(noise()))
         new = gpu.driver.calls - calls
+    assert (new["cuMemcpyDtoDAsync"], new["cuMemcpy2DAsync"]) == (10, 0)  # Packed frames need no pitched copy.
     assert (new["cuGraphLaunch"], new["cuMemAlloc"], new["cuMemHostAlloc"]) == (10, 0, 0)
     assert gpu.events["enqueued"] == enqueued
 
@@ -196,3 +202,89 @@ def test_device_frames_that_cannot_be_taken(bundle):
             restore(CudaArray(noise()), out=noise())
     with pytest.raises(FrameError, match="need a TensorRT backend"):
         Restorer(bundle, "cpu")(CudaArray(noise()))
+
+
+def test_a_device_that_rounds_a_flat_frame_the_other_way_is_served(bundle, gpu):
+    gpu.tamper = lambda restored, finite: (np.maximum(restored, 1) - 1, finite)
+    assert measure_bundle(Bundle(bundle), "auto", 0, 0)["passed"] and Restorer(bundle).precision == "fp32"
+
+
+def test_padded_rows_are_copied_one_by_one_if_cuda_refuses_their_pitch(bundle, gpu):
+    gpu.driver.takes_any_pitch, frame = False, noise(Size(81, 48))[:, :64]
+    np.testing.assert_array_equal(to_host(Restorer(bundle)(CudaArray(frame))), red_halved(frame))
+
+
+def test_a_pytorch_frame_is_awaited_though_its_interface_names_no_stream(bundle, gpu):
+    frame = np.zeros_like(noise())
+
+    class AsPyTorch(DeviceArray):
+        @property
+        def __cuda_array_interface__(self):
+            return {**frame.__array_interface__, "version": 2}
+
+        def __dlpack__(self, *, stream=None):
+            gpu.driver.queues[stream] += gpu.driver.queues.pop(9)  # The consumer's stream waits for PyTorch's.
+            return super().__dlpack__()
+
+    with Restorer(bundle) as restore:
+        gpu.driver.enqueue(9, lambda: np.copyto(frame, noise()))
+        result = restore(AsPyTorch(frame.ctypes.data, frame.shape, frame.dtype, 0))
+    np.testing.assert_array_equal(to_host(result), red_halved(noise()))
+
+
+def test_each_cuda_call_can_fail_with_a_clear_error_no_leak_and_a_good_next_frame(bundle, gpu, caplog):
+    driver, failed, padded = gpu.driver, set(), noise(Size(80, 48))[:, :64]
+    frames = [
+        (noise(), lambda restore: restore(noise())),
+        (noise(), lambda restore: to_host(restore(CudaArray(noise(), stream=9)))),
+        (padded, lambda restore: to_host(restore(CudaArray(padded)))),
+    ]
+
+    def again_if_it_fails(step):
+        try:
+            return step()
+        except BackendError as error:
+            assert f"{driver.failed} failed with CUDA_ERROR_UNKNOWN" in str(error)
+            driver.was_reported = True
+        return step()
+
+    def serve():
+        with again_if_it_fails(lambda: Restorer(bundle)) as restore:
+            for frame, call in frames:
+                np.testing.assert_array_equal(again_if_it_fails(partial(call, restore)), red_halved(frame))
+            driver.fail_at = None
+
+    Restorer(bundle).close()
+    gc.collect()
+    gc.freeze()  # The collections below then pass over all that was here before.
+    for number in itertools.count(1):
+        caplog.clear()
+        driver.fail_at, driver.failed, driver.was_reported = driver.calls.total() + number, None, False
+        serve()
+        gc.collect()
+        assert (driver.memory, driver.graphs, driver.streams, driver.retained) == ({}, {}, set(), 0), driver.failed
+        assert not driver.capturing and driver.thread.depth == 0
+        if driver.failed is None:
+            break
+        assert driver.was_reported or f"not captured in a CUDA graph ({driver.failed}" in caplog.text
+        failed.add(driver.failed)
+    gc.unfreeze()
+    releases = {"cuDevicePrimaryCtxRelease", "cuGraphExecDestroy", "cuMemFree", "cuMemFreeHost", "cuStreamDestroy"}
+    assert failed == {name for name in dir(driver) if name.startswith("cu")} - releases
+
+
+def test_onnx_runtime_finds_its_cuda_libraries_and_moves_no_node_to_the_cpu(gpu, red_halver, monkeypatch):
+    bundle, steps, session = red_halver(), [], onnxruntime.InferenceSession
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
+    monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: steps.append("preloaded"))
+    # The real ONNX Runtime, with the runtime's options, and a provider that has no kernel for any node.
+    monkeypatch.setattr(
+        onnxruntime,
+        "InferenceSession",
+        lambda path, options, *_, **__: session(path, options, ["AzureExecutionProvider"]),
+    )
+    with pytest.raises(
+        BackendError, match=r"(?s)fallback to CPU EP has been explicitly disabled.*every node on the GPU"
+    ):
+        Restorer(bundle)
+    assert steps == ["preloaded"]

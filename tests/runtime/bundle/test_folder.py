@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 
-from runtime import BundleError, FairweatherError, FrameError, Restorer
+from runtime import BundleError, FairweatherError, FrameError
 from runtime.bundle.folder import Bundle
 from runtime.bundle.manifest import FORMAT_VERSION
 from runtime.frames import Size, parse_size
+from runtime.restorer import Restorer
 from tests.damage import damaged_bytes, damaged_json
 from tests.helpers import ROOT, noise, red_halved
 

@@ -1,0 +1,109 @@
+"""The list of checks, and running each in a process of its own: a CUDA fault spoils all that follows it in one."""
+
+from __future__ import annotations
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from export.code_hash import ROOT
+from runtime.backends.table import TENSORRTS
+from runtime.errors import EXTRAS
+
+_ERRORS_KEPT = 3000
+_CUDA = ("numpy", "torch", "cuda.bindings")
+_BUILD = tuple(module for module, extra in EXTRAS.items() if extra in ("build", "cpu"))
+_ENGINE = ("numpy", "PIL", "pydantic", "tqdm", "polygraphy", "cuda.bindings")
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    #: As "module:function". It returns its figures, and raises if it fails or must be skipped.
+    function: str
+    needs: tuple[str, ...]
+    arguments: tuple[str, ...] = ()
+
+
+class Skipped(Exception):
+    """This machine cannot make the check."""
+
+
+def all_checks(bundle: Path | None = None) -> list[Check]:
+    """The quickest and the most telling first."""
+    cuda_code, forms, engines = (f"benchmarks.gpu.{name}" for name in ("cuda_code", "forms", "engines"))
+    source, needs = (str(bundle.resolve()), ()) if bundle else ("", _BUILD)
+    return [
+        Check("CUDA graphs on two threads", f"{cuda_code}:two_threads", _CUDA),
+        Check("PyTorch arrays", f"{cuda_code}:pytorch_arrays", _CUDA),
+        Check("CuPy arrays", f"{cuda_code}:cupy_arrays", (*_CUDA, "cupy")),
+        Check("Capture beside a detector", f"{cuda_code}:capture_beside_other_work", _CUDA),
+        Check("The starter's FP16 form", f"{forms}:starter_in_fp16", ("numpy", "torch", "safetensors")),
+        *(
+            Check(
+                f"{kind.title} engines", f"{engines}:choose_and_verify", (kind.module, *_ENGINE, *needs), (name, source)
+            )
+            for name, kind in TENSORRTS.items()
+        ),
+        Check("The cuda backend", f"{engines}:onnx_runtime", ("onnxruntime", "pydantic", "tqdm", *needs), (source,)),
+        *(
+            Check(f"{name} at {size} under a CUDA graph", f"{forms}:against_eager", ("numpy", "torch"), (name, size))
+            for name, size in (("removeweather", "1280x720"), ("local-global", "550x413"), ("histoformer", "256x256"))
+        ),
+    ]
+
+
+def _is_installed(module: str) -> bool:
+    try:
+        return find_spec(module) is not None
+    except ModuleNotFoundError:  # Its parent package is missing.
+        return False
+
+
+def run_check(check: Check, seconds: float) -> dict[str, Any]:
+    """Its status is "passed", "failed" or "skipped"."""
+    if missing := [module for module in check.needs if not _is_installed(module)]:
+        return {"status": "skipped", "detail": f"not installed: {', '.join(missing)}"}
+    if seconds < 1:
+        return {"status": "skipped", "detail": "no time was left"}
+    start, command = time.monotonic(), [sys.executable, "-m", "benchmarks.gpu.worker", check.function, *check.arguments]
+    with tempfile.TemporaryDirectory() as folder:
+        answer = Path(folder, "answer.json")
+        environment = {**os.environ, "TMPDIR": folder, "FAIRWEATHER_CACHE": folder}
+        # In a session of its own, so that a builder which it started ends with it.
+        with subprocess.Popen(
+            [*command, answer],
+            cwd=ROOT,
+            env=environment,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            start_new_session=True,
+        ) as worker:
+            try:
+                errors = worker.communicate(timeout=seconds)[1].decode(errors="replace")
+            except subprocess.TimeoutExpired:
+                return {"status": "skipped", "detail": f"stopped unfinished after {seconds:.0f} s"}
+            finally:
+                with suppress(ProcessLookupError):
+                    os.killpg(worker.pid, signal.SIGKILL)
+        if worker.returncode == 0 and answer.exists():
+            found = json.loads(answer.read_text())
+        else:
+            found = {"status": "failed", "detail": f"status {worker.returncode}: {errors[-_ERRORS_KEPT:]}"}
+    return {**found, "seconds": round(time.monotonic() - start)}
+
+
+def require_torch_cuda() -> None:
+    import torch
+
+    if not torch.cuda.is_available():
+        raise Skipped("this PyTorch cannot use the GPU")

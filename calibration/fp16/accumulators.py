@@ -1,0 +1,132 @@
+"""FP16 accumulators, emulated: y = r(... r(r(p1) + p2) ... + pn), where r rounds to FP16.
+
+A tensor core adds the products of one tap and a few channels exactly, and then rounds. Each layer becomes a Loop over
+those steps, so the graph stays small however many there are.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import NDArray
+
+from calibration.graphs import FLOAT, HALF, Builder, constant_of, inputs_of, shape_of
+
+#: A longer sum in a matrix product is emulated in larger steps.
+_MOST_STEPS = 512
+
+
+@dataclass(frozen=True)
+class Accumulator:
+    #: How many input channels are added between two roundings.
+    channels: int
+    #: Whether a few channels go through every tap before the next few, or each tap through every channel.
+    taps_inside: bool
+
+    def __str__(self) -> str:
+        return f"FP16 sums by {self.channels} channels, {'taps' if self.taps_inside else 'channels'} inside"
+
+
+def accumulates_in_half(node: ir.Node) -> bool:
+    """Whether a device may. A layer in INT8 sums integers, exactly."""
+    if node.op_type not in _REWRITES or node.outputs[0].dtype != HALF:
+        return False
+    if any((source := x.producer()) is not None and source.op_type == "DequantizeLinear" for x in inputs_of(node)):
+        return False
+    if node.op_type == "MatMul":
+        return min(len(shape_of(x)) for x in node.inputs) > 1
+    is_plain = node.attributes.get_string("auto_pad", "NOTSET") in ("NOTSET", "VALID")
+    return is_plain and len(shape_of(node.inputs[1])) == 4 and constant_of(node.inputs[1]) is not None
+
+
+def accumulate(node: ir.Node, accumulator: Accumulator) -> None:
+    """Replaces such a node, in a graph that computes in FP32, by its sum in steps."""
+    graph = node.graph
+    assert isinstance(graph, ir.Graph)
+    op = Builder(graph, f"{node.name}/accumulator")
+    total = _REWRITES[node.op_type](op, node, accumulator)
+    for bias in inputs_of(node)[2:]:
+        total = op("Add", total, op("Reshape", bias, [-1, 1, 1]))
+    ir.convenience.replace_nodes_and_values(graph, node, [node], op.nodes, node.outputs, [total])
+
+
+def _sum_in_steps(op: Builder, steps: Sequence[NDArray[np.generic]], part: Callable[..., ir.Value]) -> ir.Value:
+    """`part` makes one step's products, from one row of each of `steps`."""
+    step, go_on = ir.val(f"{op.name}/step", ir.DataType.INT64, ()), ir.val(f"{op.name}/go_on", ir.DataType.BOOL, ())
+    so_far = ir.val(f"{op.name}/so_far", HALF)
+    body = ir.Graph([step, go_on, so_far], [], nodes=[], name=f"{op.name}/body")
+    inner = Builder(body, f"{op.name}/body")
+    rows = [inner("Gather", op.constant(x, x.dtype), step) for x in steps]
+    total = inner.cast(inner("Add", part(inner, *rows), inner.cast(so_far, FLOAT)), HALF)
+    body.outputs.extend([inner.cast(go_on, ir.DataType.BOOL), total])
+    body.extend(inner.nodes)
+    start = op.constant(len(steps[0]), np.int64), op.constant(True, np.bool_), op.constant(0, np.float16)
+    return op.cast(op("Loop", *start, body=body), FLOAT)
+
+
+def _steps_of(weights: NDArray[np.float32], width: int, accumulator: Accumulator) -> list[tuple[int, ...]]:
+    """The first channel, row and column of each step, for weights as [outputs, inputs, rows, columns]."""
+    steps = list(product(range(0, weights.shape[1], width), *map(range, weights.shape[2:])))
+    return steps if accumulator.taps_inside else sorted(steps, key=lambda step: step[1:])
+
+
+def _convolution(op: Builder, node: ir.Node, accumulator: Accumulator) -> ir.Value:
+    x, weights, given = inputs_of(node)[0], np.asarray(constant_of(node.inputs[1])), node.attributes
+    groups, inputs = given.get_int("group", 1), weights.shape[1]
+    width = min(accumulator.channels, inputs) if groups == 1 else inputs
+    top, left, bottom, right = given.get_ints("pads", (0,) * 4)
+    padded = op("Pad", x, [0, 0, top, left, 0, -inputs % width, bottom, right])
+    weights = np.pad(weights, ((0, 0), (0, -inputs % width), (0, 0), (0, 0)))
+
+    steps, strides = _steps_of(weights, width, accumulator), (1, *given.get_ints("strides", (1, 1)))
+    starts = np.array(steps) * (1, *given.get_ints("dilations", (1, 1)))
+    extent = (np.array([groups * width, *shape_of(node.outputs[0])[2:]]) - 1) * strides + 1
+    kernels = np.stack([weights[:, c : c + width, row, column, None, None] for c, row, column in steps])
+
+    def part(inner: Builder, start: ir.Value, end: ir.Value, kernel: ir.Value) -> ir.Value:
+        window = inner("Slice", padded, start, end, [1, 2, 3], strides)
+        if weights.shape[:2] == (groups, 1):
+            return inner("Mul", window, inner("Reshape", kernel, [-1, 1, 1]))
+        return inner("Conv", window, kernel, group=groups)
+
+    return _sum_in_steps(op, [starts, starts + extent, kernels], part)
+
+
+def _transposed_convolution(op: Builder, node: ir.Node, accumulator: Accumulator) -> ir.Value:
+    """Taps that reach different pixels go in one step."""
+    x, weights = inputs_of(node)[0], np.asarray(constant_of(node.inputs[1])).swapaxes(0, 1)
+    inputs, (down, across) = weights.shape[1], node.attributes.get_ints("strides", (1, 1))
+    width = min(accumulator.channels, inputs) if node.attributes.get_int("group", 1) == 1 else inputs
+    padded = op("Pad", x, [0, 0, 0, 0, 0, -inputs % width, 0, 0])
+    weights = np.pad(weights, ((0, 0), (0, -inputs % width), (0, 0), (0, 0)))
+    steps = [step for step in _steps_of(weights, width, accumulator) if not (step[1] % down or step[2] % across)]
+    kernels = np.zeros((len(steps), len(weights), width, *weights.shape[2:]), np.float32)
+    for kernel, (c, row, column) in zip(kernels, steps, strict=True):
+        taps = np.s_[..., row : row + down, column : column + across]
+        kernel[taps] = weights[:, c : c + width][taps]
+    starts, given = np.array(steps)[:, :1], {name: attribute.value for name, attribute in node.attributes.items()}
+
+    def part(inner: Builder, start: ir.Value, end: ir.Value, kernel: ir.Value) -> ir.Value:
+        return inner("ConvTranspose", inner("Slice", padded, start, end, [1]), kernel, **given)
+
+    return _sum_in_steps(op, [starts, starts + width, kernels.swapaxes(1, 2).copy()], part)
+
+
+def _matrix_product(op: Builder, node: ir.Node, accumulator: Accumulator) -> ir.Value:
+    left, right = inputs_of(node)
+    length = shape_of(left)[-1]
+    width = max(accumulator.channels, math.ceil(length / _MOST_STEPS))
+    starts = np.arange(0, length, width)[:, None]
+
+    def part(inner: Builder, start: ir.Value, end: ir.Value) -> ir.Value:
+        return inner("MatMul", inner("Slice", left, start, end, [-1]), inner("Slice", right, start, end, [-2]))
+
+    return _sum_in_steps(op, [starts, starts + width], part)
+
+
+_REWRITES = {"Conv": _convolution, "ConvTranspose": _transposed_convolution, "MatMul": _matrix_product}

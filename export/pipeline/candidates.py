@@ -1,0 +1,277 @@
+"""Finding the graphs that pass the gate: the fastest, and the fallbacks that a GPU may need."""
+
+from __future__ import annotations
+
+import json
+import logging
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
+
+import onnx_ir as ir
+
+from calibration.int8.budget import Int8Budget
+from calibration.int8.findings import Findings
+from calibration.int8.placement import boundaries
+from calibration.plan import Plan, check_plan
+from calibration.plan_upgrade import upgrade_plan
+from export.forms.table import has_histogram_attention
+from export.forms.tracing import NetworkGraph, network_graph
+from export.parity import gate
+from export.parity.divergence import first_divergence
+from export.parity.reference import try_size
+from export.passes.classic_rules import tensorrt_faults
+from export.passes.order import deployed_graph
+from export.passes.take_frames import take_frames
+from export.pipeline import planning
+from export.pipeline.attempts import Attempt, Leeway, MoreFp32, describe_step, more_careful, next_attempt
+from export.pipeline.cases import prepare_all_cases
+from export.pipeline.job import Job
+from export.pipeline.preflight import preflight
+from export.pipeline.request import CAREFUL
+from export.sources.conventions import CONVENTIONS
+from runtime.bundle.choices import EXACT, LEAN, Lowering, Precision
+from runtime.bundle.manifest import Golden
+from runtime.errors import BackendError, ParityError
+from runtime.frames import Size
+
+logger = logging.getLogger("fairweather.export")
+
+Models = Mapping[Size, ir.Model]
+Cases = Mapping[Size, list[gate.Case]]
+_NO_BUNDLE = "No bundle was written"
+
+
+class Stopwatch:
+    def __init__(self) -> None:
+        #: Spent in each stage: reference, export, precision, gate and engine.
+        self.seconds: dict[str, float] = {}
+
+    @contextmanager
+    def __call__(self, stage: str) -> Iterator[None]:
+        start = time.perf_counter()
+        try:
+            yield
+        finally:
+            self.seconds[stage] = self.seconds.get(stage, 0) + time.perf_counter() - start
+
+
+@dataclass(frozen=True)
+class Lowered:
+    """The FP32 graphs of every size, in one lowering."""
+
+    models: Models
+    lowering: Lowering
+
+
+@dataclass(frozen=True)
+class Passed:
+    """Graphs as they ship, with what they were made from and their figures in the gate."""
+
+    lowered: Lowered
+    plan: Plan | None
+    graphs: Models
+    goldens: Mapping[Size, list[Golden]]
+    #: What the INT8 search measured, if one found the plan.
+    findings: Findings | None = None
+
+    @property
+    def precision(self) -> Precision:
+        return "fp32" if self.plan is None else "int8" if self.plan.named("int8") else "fp16"
+
+
+class Finder:
+    def __init__(self, job: Job, timed: Stopwatch) -> None:
+        self.job, self.timed, self.reference = job, timed, job.reference()
+        self.is_for_gpu = job.request.target != "cpu"
+        self.leeway = Leeway(
+            shuffling_ties=has_histogram_attention(job.network),
+            exact_sorts=job.request.sort != "sampled",
+            more_fp32=job.precision != "fp32" and job.plan is None,
+        )
+        self.cases: Cases = {}
+        self._exports: dict[Lowering, Lowered] = {}
+        self._half_plans: dict[Lowering, Plan] = {}
+        self._last_refused: gate.Case | None = None
+
+    def find(self) -> dict[str, Passed]:
+        """By name, the fastest first."""
+        job = self.job
+        for size in job.sizes if job.source.is_users_own else ():
+            try_size(job.network, size)
+        # Export comes first, so that all that TensorRT would refuse is named before the long work.
+        fastest = self._lowered(EXACT if job.request.sort == "exact" else LEAN)
+        with self.timed("export"):
+            for model in fastest.models.values():
+                preflight(model, for_tensorrt=self.is_for_gpu)
+        with self.timed("reference"):
+            self.cases = {size: prepare_all_cases(job, self.reference, size) for size in job.sizes}
+
+        # INT8 starts from a graph that passed in FP16, so that its budget never hides a lowering's fault.
+        in_float = self._first_to_pass(self._first_lowering(fastest.lowering), self.leeway, job.precision == "fp32")
+        passed = [self._pass_in_int8(in_float), in_float] if job.precision == "int8" else [in_float]
+        found: dict[str, Passed] = {x.precision: x for x in passed[: None if self.is_for_gpu else 1]}
+        if self.is_for_gpu and (careful := self._careful_beside(in_float)):
+            found[CAREFUL] = careful
+        return found
+
+    def _first_lowering(self, fastest: Lowering) -> Lowering:
+        insists = self.job.request.sort == "sampled"
+        if insists and not fastest.samples:
+            logger.info("It has no histogram attention on a map large enough to sample, so the lowering is exact")
+        if blind := [x.scene.name for cases in self.cases.values() for x in cases if x.is_blind and not x.scene.hard]:
+            logger.warning(
+                f"The reference is so far from itself on frame '{blind[0]}' that the gate cannot see much there. "
+                f"Taking the {'sampled' if insists else 'exact'} lowering"
+            )
+            return fastest if insists else EXACT
+        return fastest
+
+    def _first_to_pass(self, lowering: Lowering, leeway: Leeway, in_fp32: bool, is_fallback: bool = False) -> Passed:
+        attempt, suspect = Attempt(lowering), None
+        refusals: dict[str, gate.Refusal] = {}
+        while True:
+            lowered = self._lowered(attempt.lowering)
+            attempt = replace(attempt, lowering=lowered.lowering)
+            plan = None if in_fp32 else self._half_plan(lowered, attempt.more_fp32, suspect)
+            if is_new := (key := repr((lowered.lowering, plan))) not in refusals:  # A step may have changed nothing.
+                try:
+                    return self._gate(lowered, plan, self.cases, needs_room=not is_fallback)
+                except gate.Refusal as error:
+                    refusals[key] = error
+            refusal, following = refusals[key], next_attempt(attempt, refusals[key], leeway)
+            if following is None and is_fallback:
+                raise refusal
+            if following is None:
+                way_out = "--sort exact" if lowered.lowering.samples else "--precision fp32" if plan else ""
+                raise ParityError(
+                    f"the {lowered.lowering.sort} graph fails the parity gate: {refusal}"
+                    f"{self._diagnose(lowered.models, plan, refusal)[1]}. {_NO_BUNDLE}"
+                    + (way_out and f"; {way_out} may pass")
+                ) from refusal
+            logger.warning(f"The gate fails: {refusal}. " * is_new + describe_step(attempt, following))
+            if following.more_fp32 == "suspect" != attempt.more_fp32:
+                suspect = self._diagnose(lowered.models, plan, refusal)[0]
+                logger.warning(f"Keeping {suspect} in FP32" if suspect else "No one block diverges")
+            attempt = following
+
+    def _careful_beside(self, passed: Passed) -> Passed | None:
+        """All in FP32, with more samples or none: as unlike the fastest graph as it can be."""
+        lowering = self._lowered(more_careful(passed.lowered.lowering, self.leeway)).lowering
+        if passed.plan is None and lowering == passed.lowered.lowering:
+            return None
+        logger.info(f"The careful fallback: FP32, {lowering}")
+        try:
+            return self._first_to_pass(lowering, replace(self.leeway, more_fp32=False), in_fp32=True, is_fallback=True)
+        except gate.Refusal as refusal:
+            logger.warning(f"The careful fallback fails the gate, so the bundle has none: {refusal}")
+            return None
+
+    def _half_plan(self, lowered: Lowered, more_fp32: MoreFp32, suspect: str | None) -> Plan:
+        if self.job.plan:
+            return self._users_plan(lowered.models).with_int8(())
+        if lowered.lowering not in self._half_plans:
+            with self.timed("precision"):
+                overflow = planning.find_overflow(self.job, lowered.models, self.cases)
+            self._half_plans[lowered.lowering] = planning.half_plan(lowered.models, overflow)
+        plan, model = self._half_plans[lowered.lowering], lowered.models[self.job.sizes[0]]
+        if isinstance(more_fp32, float):
+            return planning.with_fp32_start(plan, model, more_fp32)
+        return planning.with_fp32_block(plan, model, suspect) if more_fp32 == "suspect" and suspect else plan
+
+    def _pass_in_int8(self, half: Passed) -> Passed:
+        job, lowered = self.job, half.lowered
+        if job.plan:
+            try:
+                return self._gate_int8(lowered, plan := self._users_plan(lowered.models))
+            except ParityError as error:
+                finding = self._diagnose(lowered.models, plan, error)[1] if isinstance(error, gate.Refusal) else ""
+                raise ParityError(
+                    f"{job.request.plan} fails the parity gate: {error}{finding}. {_NO_BUNDLE}"
+                ) from error
+
+        def export(size: Size) -> ir.Model:
+            return self._export(lowered.lowering, size).model
+
+        # FP32 that was added only for FP16's stricter budget is open to the search again.
+        start = self._half_plan(lowered, "nothing", None)
+        with self.timed("precision"):
+            search = planning.search_int8(job, lowered.models, export, self.reference, start)
+        verdict = ""
+        for plan in search.plans():
+            try:
+                passed = self._gate_int8(lowered, plan)
+            except ParityError as error:
+                logger.warning(f"That plan fails the gate: {error}. Trying less INT8")
+                verdict = f", and the last plan failed the gate: {error}"
+                continue
+            return replace(passed, findings=search.findings(plan, boundaries(passed.graphs[job.sizes[0]])))
+        raise ParityError(
+            f"no INT8 plan meets --max-loss {job.max_loss}: the best lost {search.least_loss():.3f} dB on the "
+            f"held-out frames{verdict}. Raise it, or build in FP16. {_NO_BUNDLE}"
+        )
+
+    def _gate_int8(self, lowered: Lowered, plan: Plan) -> Passed:
+        assert self.job.max_loss is not None
+        budget, with_truth = Int8Budget(self.job.max_loss), self.job.has_truth
+        cases = {size: gate.with_int8_budget(found, budget, with_truth) for size, found in self.cases.items()}
+        passed = self._gate(lowered, plan, cases, needs_room=True)
+        for found in passed.goldens.values() if with_truth else ():
+            gate.check_fall_in_psnr(found, budget)
+        return passed
+
+    def _gate(self, lowered: Lowered, plan: Plan | None, cases: Cases, needs_room: bool) -> Passed:
+        formats = self.job.request.formats
+        with self.timed("export"):
+            graphs = {size: take_frames(deployed_graph(x, plan), formats) for size, x in lowered.models.items()}
+            if self.is_for_gpu and (faults := [fault for x in graphs.values() for fault in tensorrt_faults(x)]):
+                raise BackendError(f"TensorRT would refuse this graph, or run it badly: {'; '.join(faults[:5])}")
+        try:
+            with self.timed("gate"):
+                goldens = {
+                    size: gate.judge_graph(x, cases[size], formats, self._last_refused) for size, x in graphs.items()
+                }
+                if needs_room and self.is_for_gpu:
+                    goldens = {
+                        size: gate.prove_room(x, cases[size], goldens[size], formats) for size, x in graphs.items()
+                    }
+        except gate.Refusal as refusal:
+            self._last_refused = refusal.case
+            raise
+        return Passed(lowered, plan, graphs, goldens)
+
+    def _export(self, lowering: Lowering, size: Size) -> NetworkGraph:
+        logger.info(f"Exporting {size}")
+        with self.timed("export"):
+            graph = network_graph(self.job.network, lowering, size)
+        graph.model.metadata_props[CONVENTIONS] = json.dumps(asdict(self.job.request.conventions))
+        return graph
+
+    def _lowered(self, lowering: Lowering) -> Lowered:
+        """Each lowering is exported once. Samples that no size has room for come out as the exact lowering."""
+        if lowering not in self._exports:
+            graphs = {size: self._export(lowering, size) for size in self.job.sizes}
+            taken = next(
+                (x.lowering for x in graphs.values() if x.lowering.samples), graphs[self.job.sizes[0]].lowering
+            )
+            self._exports[lowering] = self._exports[taken] = Lowered(
+                {size: x.model for size, x in graphs.items()}, taken
+            )
+        return self._exports[lowering]
+
+    def _diagnose(self, models: Models, plan: Plan | None, refusal: gate.Refusal) -> tuple[str | None, str]:
+        """The first block that diverges, and a clause about it."""
+        logger.info("Looking for the first block that diverges")
+        model = models[refusal.case.size]
+        found = first_divergence(self.job.network, model, plan, refusal.case.scene.frame)
+        causes = planning.unmended_overflow(self.job, models, self.cases) if self.job.plan else ""
+        if found is None:
+            return None, f"{causes}. No one block diverges; the error builds up over many"
+        error = f"by {found[1]:.1%} of its result" if found[1] < 1e3 else "without bound"
+        return found[0], f"{causes}. The first block that diverges is {found[0]}, {error}"
+
+    def _users_plan(self, models: Models) -> Plan:
+        assert self.job.plan is not None
+        check_plan(plan := upgrade_plan(self.job.plan, list(models.values())), list(models.values()))
+        return plan
