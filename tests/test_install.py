@@ -19,7 +19,7 @@ from tests.helpers import ROOT, command, noise, refusal, small, succeeds
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     root = tmp_path_factory.mktemp("install")
-    unwanted = shutil.ignore_patterns(".*", "demo", "docs", "tests", "*.egg-info", "__pycache__")
+    unwanted = shutil.ignore_patterns(".*", "demo", "docs", "tests", "__pycache__")
     source, site, home = shutil.copytree(ROOT, root / "source", ignore=unwanted), root / "site", root / "detector"
     pip = [sys.executable, "-m", "pip", "--quiet"]
     subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", root, source], check=True)

@@ -37,9 +37,12 @@ def in_thick_fog(frame: NDArray[np.uint8], rng: np.random.Generator) -> NDArray[
 
     Real fog is like this, and it drives a dehazer's activations higher than any clear or lightly hazed frame does.
     """
-    rows, horizon = np.linspace(0, 1, len(frame))[:, None, None], rng.uniform(0, 0.7)
-    nearness = (rows - horizon) / (1 - horizon) * rng.uniform(1, 3) + rng.uniform(0, 0.3)
-    transmission = rng.uniform(0.25, 1) * nearness.clip(0, 1)
-    airlight = rng.uniform(90, 242) * 2 ** rng.uniform(-0.15, 0.15, 3) * (1 + rng.uniform(-0.15, 0.15) * (rows - 0.5))
-    fogged = frame[:, :: rng.choice([-1, 1])] * transmission + airlight * (1 - transmission)
-    return np.rint(fogged.clip(0, 255)).astype(np.uint8)
+    rows, columns = np.linspace(0, 1, len(frame))[:, None, None], np.linspace(-1, 1, frame.shape[1])[:, None]
+    horizon, farthest = rng.uniform(0, 0.6), max(0, rng.uniform(-0.35, 0.5))
+    transmission = rng.uniform(0.2, 1) * ((rows - horizon) / (1 - horizon) * rng.uniform(0.5, 4)).clip(farthest, 1)
+    colour = rng.triangular(70, 170, 245) * 2 ** (rng.uniform(-0.15, 0.15, 3) * rng.integers(2))
+    airlight = colour * (1 + rng.uniform(-0.4, 0.4) * (rows - 0.5)) * (1 - rng.uniform(0, 0.2) * columns**2)
+    picture = frame[:, :: rng.choice([-1, 1])]
+    if rng.integers(2):  # At full contrast, as if it had been clear.
+        picture = (picture - picture.min()) * (255 / max(int(np.ptp(picture)), 1))
+    return np.rint((picture * transmission + airlight * (1 - transmission)).clip(0, 255)).astype(np.uint8)

@@ -34,13 +34,18 @@ class Int8Budget:
     #: The network's own PSNR against the truth.
     quality: float = ASSUMED_PSNR
 
+    @property
+    def allowed_error(self) -> float:
+        """T, as a mean square in levels."""
+        return (10 ** (self.max_loss / 10) - 1) * _mean_square(self.quality)
+
     def measured_on(self, pairs: Sequence[tuple[Frame, Frame]]) -> Int8Budget:
         """With the quality of these (restored, clean) frames, if there are any."""
         return replace(self, quality=fmean(parity.psnr(*pair) for pair in pairs)) if pairs else self
 
     def for_frame(self, floor: Mapping[str, float], hard: bool) -> parity.Measures:
         """The limit of each measure on one frame. None is stricter than FP16's."""
-        allowed = (10 ** (self.max_loss / 10) - 1) * _mean_square(self.quality) * (_HARD_FRAME_FACTOR if hard else 1)
+        allowed = self.allowed_error * (_HARD_FRAME_FACTOR if hard else 1)
         budget = parity.budget_for(floor)
         for name, half_limit in budget.items():
             if name in _SHARES_OF_SQUARE:

@@ -27,11 +27,21 @@ _ALLOWANCE = 0.9
 _RETREATS = (0.9, 0.75, 0.55, 0.3)
 #: A network with more layers is measured block by block.
 _MOST_UNITS = 100
-_SMALLEST_RANGE = 1e-4
+_SMALLEST_RANGE, _LARGEST_RANGE = 1e-4, 6e4
+#: Ranges that clip are taken only if they lose this many times less: on new frames they clip more than on these.
+_COST_OF_CLIPPING = 4
+#: Every range is widened by this factor, for frames that calibration did not see.
+_HEADROOM = 1.25
+#: It is widened by up to this factor more, as far as its layer's error stays within this share of what is allowed.
+_MORE_HEADROOM, _ERROR_FOR_HEADROOM = 3, 0.02
 
 
 def _short(values: NDArray[np.float32]) -> list[float]:
     return [float(f"{value:.4g}") for value in values]
+
+
+def _handicap(method: Method) -> float:
+    return 1 if method == "min-max" else _COST_OF_CLIPPING
 
 
 class Search:
@@ -43,7 +53,8 @@ class Search:
         self.methods: list[Trial] = []
         self.method, self.whole, outcome = self._best_whole_plan()
         self.units = self._rank_units(outcome)
-        self.outcomes = {len(self.units): outcome}
+        self.whole = self._with_headroom()
+        self.outcomes: dict[int, Outcome] = {}
 
     def plans(self) -> Iterator[Plan]:
         """The plan with the most INT8 within the budget, then ever more careful ones."""
@@ -68,29 +79,33 @@ class Search:
     def _best_whole_plan(self) -> tuple[str, Plan, Outcome]:
         """The best way to put every layer in INT8. Corrections can cost kernels, so plain ranges are tried first."""
         tried: list[tuple[str, Plan, Outcome]] = []
+        handicaps: dict[str, float] = {}
 
-        def attempt(name: str, plan: Plan) -> None:
+        def attempt(name: str, plan: Plan, handicap: float) -> None:
+            handicaps[name] = handicap
             tried.append((name, plan, outcome := self.trials.outcome(plan)))
             self.methods.append(self._trial(name, plan, outcome))
             logger.info(f"  All in INT8, {name}: {outcome.loss:.2f} dB lost, {outcome.psnr:.1f} dB from PyTorch")
 
         def best() -> tuple[str, Plan, Outcome]:
-            return min(tried, key=lambda entry: (np.mean(entry[2].frame_losses), -entry[2].psnr))
+            return min(
+                tried, key=lambda entry: (handicaps[entry[0]] * np.mean(entry[2].frame_losses), handicaps[entry[0]])
+            )
 
         def falls_short() -> bool:
             return best()[2].loss > self.allowed
 
         for method in METHODS:
-            attempt(method, self._whole_plan(method, {}))
+            attempt(method, self._whole_plan(method, {}), _handicap(method))
         if falls_short():
             chosen = {name: choose_divisors(layer, self.statistics[name]) for name, layer in self.layers.items()}
             divisors = {name: values for name, values in chosen.items() if values is not None}
             for method in METHODS:
-                attempt(f"{method}, equalised", self._whole_plan(method, divisors))
+                attempt(f"{method}, equalised", self._whole_plan(method, divisors), _handicap(method))
         if falls_short():
             name, plan, _ = best()
             means = {layer: _short(self.statistics[layer].mean) for layer in self.layers}
-            attempt(f"{name}, bias corrected", plan.model_copy(update={"input_means": means}))
+            attempt(f"{name}, bias corrected", plan.model_copy(update={"input_means": means}), handicaps[name])
         return best()
 
     def _whole_plan(self, method: Method, divisors: Mapping[str, NDArray[np.float32]]) -> Plan:
@@ -114,6 +129,16 @@ class Search:
             for name, layers in tqdm(_group(list(self.layers)).items(), desc="Sensitivity", unit="layer")
         ]
         return sorted(units, key=lambda unit: unit.error / unit.share)
+
+    def _with_headroom(self) -> Plan:
+        """Wider ranges, most of all where rounding hardly matters. New frames can double a deep layer's peak."""
+        affordable = self.trials.budget.allowed_error * min(_ERROR_FOR_HEADROOM, 1 / len(self.units))
+        layers = dict(self.whole.layers)
+        for unit in self.units:
+            headroom = _HEADROOM * np.sqrt(affordable / max(unit.error, 1e-12)).clip(1, _MORE_HEADROOM)
+            reaches = np.minimum([headroom * layers[name].range for name in unit.layers], _LARGEST_RANGE)
+            layers |= {x: Layer(precision="int8", range=y) for x, y in zip(unit.layers, _short(reaches), strict=True)}
+        return self.whole.model_copy(update={"layers": layers})
 
     def _most_units(self, below: int) -> int:
         passes, fails = 0, below

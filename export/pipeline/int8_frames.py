@@ -17,7 +17,7 @@ from weather import Scene
 from weather.hard import hard_scenes
 
 #: How many frames in thick fog are made for each set.
-_FOGGED_FOR_RANGES, _FOGGED_FOR_TRIALS = 36, 12
+_FOGGED_FOR_RANGES, _FOGGED_FOR_TRIALS = 64, 12
 
 
 def calibration_frames(job: Job, size: Size) -> Iterator[Frame]:

@@ -96,7 +96,7 @@ def edited(bundle, tmp_path, layers):
 
 
 def test_a_reused_plan_gives_the_same_graph(bundle, tmp_path):
-    again = build_module(network(), tmp_path / "b", plan=bundle.path / "plan.json").manifest
+    again = build_module(network(), tmp_path / "b", plan=bundle.path / "plan.json", target="orin").manifest
     assert again.precision == "int8" and again.files["weights.bin"] == bundle.manifest.files["weights.bin"]
 
 
@@ -189,6 +189,7 @@ def test_int8_graphs_of_the_real_networks_build(name, tmp_path, monkeypatch):
     # Seeded weights say nothing of the search, so it is cut to one method, and to blocks.
     monkeypatch.setattr(search, "METHODS", search.METHODS[:1])
     monkeypatch.setattr(search, "_group", lambda names: {"all": list(names)})
+    monkeypatch.setattr("export.pipeline.int8_frames._FOGGED_FOR_TRIALS", 1)
     checkpoint = save(small(name), tmp_path / "a.safetensors")
     options = {"precision": "int8", "tensorrt": "rtx", "gate_frames": 1, "max_loss": 20}
     manifest = build(Request(tmp_path / "b", checkpoint, (SMALL,), **options)).bundle.manifest
