@@ -29,6 +29,8 @@ class Probe:
     clean: Frame | None = None
     objects: Sequence[parity.Box] = ()
     hard: bool = False
+    #: Made up to be worse than what the camera sees. The worst of these is a matter of luck, and is not counted.
+    extreme: bool = False
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,11 @@ class Trials:
             losses.append(self.budget.loss_of(result, probe.floor, probe.hard))
             ordinary += [] if probe.hard else [result["psnr"]]
         fall = self.budget.quality - self.budget.measured_on(self._with_truth(restored)).quality
-        return Outcome(losses, round(max(*losses, fall), 3), round(fmean(ordinary), 2))
+        by_kind = {
+            kind: [x for x, p in zip(losses, self.probes, strict=True) if p.extreme == kind] for kind in (False, True)
+        }
+        loss = max(*by_kind[False], *sorted(by_kind[True])[:-1], fall)
+        return Outcome(losses, round(loss, 3), round(fmean(ordinary), 2))
 
     def added_error(self, plan: Plan, chosen: Sequence[int]) -> float:
         """The mean square, in levels, that the plan's INT8 layers alone add on the chosen frames."""

@@ -33,8 +33,8 @@ def calibration_frames(job: Job, size: Size) -> Iterator[Frame]:
         yield from (scene.frame for scene in weather.calibration_scenes(*size))
 
 
-def trial_scenes(job: Job, size: Size, crop: Size) -> list[Scene]:
-    """Crops of frames that calibration never sees: as they are, in thick fog, and made hard."""
+def trial_scenes(job: Job, size: Size, crop: Size) -> tuple[list[Scene], list[Scene]]:
+    """Crops of frames that calibration never sees: as they are and made hard; and in thick fog."""
     rng = np.random.default_rng(1)
     held_out = list(job.frames.for_search(size) if job.frames else _built_in(size, held_out=True))
 
@@ -45,7 +45,7 @@ def trial_scenes(job: Job, size: Size, crop: Size) -> list[Scene]:
 
     plain = [cropped(scene.name, scene.frame, scene.clean) for scene in held_out]
     frames = (weather.in_thick_fog(held_out[i % len(held_out)].frame, rng) for i in range(_FOGGED_FOR_TRIALS))
-    return [*plain, *(cropped("thick fog", frame, None) for frame in frames), *_hard_scenes(plain[0].frame)]
+    return [*plain, *_hard_scenes(plain[0].frame)], [cropped("thick fog", frame, None) for frame in frames]
 
 
 def _built_in(size: Size, held_out: bool) -> list[SourceFrame]:

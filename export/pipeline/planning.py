@@ -90,11 +90,12 @@ def search_int8(
     crop = Size(*map(min, size, _PROBE))
     crop = crop if _takes(job.network, crop) else size
     assert job.max_loss is not None
-    probes = []
-    for scene in tqdm(trial_scenes(job, size, crop), desc="Reference on crops", unit="frame"):
+    (usual, fogged), probes = trial_scenes(job, size, crop), list[Probe]()
+    for scene in tqdm([*usual, *fogged], desc="Reference on crops", unit="frame"):
         restored, floor = reference.answer(scene.frame, scene.objects)
         scene = beside_result(scene, restored)
-        probes.append(Probe(scene.frame, restored, floor, scene.clean, scene.objects, scene.hard))
+        is_fogged = len(probes) >= len(usual)
+        probes.append(Probe(scene.frame, restored, floor, scene.clean, scene.objects, scene.hard, extreme=is_fogged))
     trials = Trials(models[crop] if crop in models else trace(crop), deployed_graph, probes, Int8Budget(job.max_loss))
     return Search(models[size], statistics, trials, start)
 
