@@ -57,7 +57,10 @@ def describe_step(refused: Attempt, following: Attempt) -> str:
 
 
 def more_careful(lowering: Lowering, leeway: Leeway) -> Lowering:
-    """Where the careful fallback starts, beside a graph that passed with this lowering."""
-    if lowering.samples == "lean" or (lowering.samples and not leeway.exact_sorts):
-        return lowering.but(samples="thorough")
-    return lowering.but(samples=None)
+    """Where the careful fallback starts, beside a graph that passed with this lowering.
+
+    Its speed matters less than its margin, so a form that must be exported anyway has its ties shuffled.
+    """
+    if lowering.samples is None or (lowering.samples == "thorough" and not leeway.exact_sorts):
+        return lowering
+    return Lowering("thorough" if lowering.samples == "lean" else None, shuffles_ties=True)

@@ -207,7 +207,7 @@ def test_a_bundle_carries_its_fallbacks_and_they_share_weights(tmp_path):
     assert [(x.name, x.precision, x.lowering) for x in candidates.values()] == [
         ("int8", "int8", LEAN),
         ("fp16", "fp16", LEAN),
-        ("careful", "fp32", THOROUGH),
+        ("careful", "fp32", THOROUGH.but(shuffles_ties=True)),
     ]
     int8, fp16, careful = (x.graphs[0] for x in candidates.values())
     assert int8.goldens[0].budget["psnr"] < fp16.goldens[0].budget["psnr"] == careful.goldens[0].budget["psnr"]
