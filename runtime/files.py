@@ -18,7 +18,7 @@ def replacing(path: Path) -> Iterator[Path]:
     partial = path.with_name(f".partial-{uuid.uuid4().hex}{path.suffix}")
     try:
         yield partial
-        with partial.open("rb+") as file:
+        with partial.open("rb") as file:
             os.fsync(file.fileno())
         if path.exists():
             copy_permissions(path, partial)
@@ -31,9 +31,10 @@ def copy_permissions(source: Path, target: Path) -> None:
     """The mode; and the owner and group, as far as this user may give them."""
     status = source.stat()
     for owner, group in ((-1, status.st_gid), (status.st_uid, -1)):
-        with suppress(PermissionError):
+        with suppress(OSError):
             os.chown(target, owner, group)
-    shutil.copymode(source, target)
+    if target.stat().st_mode != status.st_mode:  # Some file systems have one mode for all, and refuse the call.
+        shutil.copymode(source, target)
 
 
 def write_whole(path: Path, content: bytes) -> None:

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from export.pipeline.attempts import Attempt, Leeway, next_attempt
+from export.pipeline.attempts import Attempt, Leeway, more_careful, next_attempt
 from runtime.bundle.choices import EXACT, LEAN, THOROUGH
 
 ANY = Leeway(shuffling_ties=True, exact_sorts=True, more_fp32=True)
@@ -38,3 +38,11 @@ def test_ties_are_shuffled_only_after_that_very_graph_failed_on_ties():
 
 def test_a_shuffle_that_did_not_mend_the_failure_is_dropped():
     assert next_attempt(Attempt(LEAN.but(shuffles_ties=True)), ELSEWHERE, ANY) == Attempt(THOROUGH)
+
+
+@pytest.mark.parametrize(
+    ("passed", "exact_sorts", "samples"),
+    [(LEAN, False, "thorough"), (THOROUGH, True, None), (THOROUGH, False, "thorough"), (EXACT, True, None)],
+)
+def test_the_careful_fallback_samples_more_within_what_was_asked(passed, exact_sorts, samples):
+    assert more_careful(passed, replace(ANY, exact_sorts=exact_sorts)).samples == samples
