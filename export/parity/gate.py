@@ -24,7 +24,7 @@ from weather import Scene, hard_scenes
 
 #: From this floor on, the budget is the strictest that there is.
 _QUIET_DB = 50
-#: The harshest of the emulated devices. A graph must leave half of a device's allowance unused on it.
+#: A harsh emulated device, if not always the worst. A graph must leave half of a device's allowance unused on it.
 ROOM_DEVICE, _SHARE_OF_ALLOWANCE = EmulatedDevice(Accumulator(8, taps_inside=True), ties="reversed"), 0.5
 _ROOM_FRAMES = 3
 
