@@ -1,4 +1,4 @@
-"""Count what a model's graph sorts, moves and computes, against the stock export; and give each GPU's lower bound."""
+"""Count what a model's graph sorts and computes, against the stock export; and show where a CPU's time goes."""
 
 from __future__ import annotations
 
@@ -21,7 +21,6 @@ def main() -> None:
 
     subject = open_subject(args.source)
     with Results(args.json, args.html) as results:
-        results.add(graph_tables.bounds_table(subject, args.size))
         results.add(graph_tables.cost_table(subject, args.size))
         if args.profile:
             results.add(graph_tables.profile_table(subject, args.size, arguments.CORES))

@@ -24,7 +24,7 @@ def main() -> None:
     add("--pairs", type=Path, nargs="+", action="append", default=[], metavar="DIR", help="a set, or DEGRADED CLEAN")
     add("--channel", type=str.lower, choices=("rgb", "y"), default="rgb", help="default: rgb")
     add("--precision", nargs="*", type=str.lower, choices=get_args(Precision), help="default: fp32, fp16, a bundle's")
-    add("--sort", choices=("exact", "sampled"), default="exact", help="with no bundle to say; default: exact")
+    add("--sort", choices=("exact", "sampled"), default="sampled", help="with no bundle to say; default: sampled")
     add("--video", type=Path, metavar="VIDEO|DIR", help="measure flicker on it, for both lowerings")
     add("--video-frames", type=positive_int, default=30, metavar="N", help="default: 30")
     args = parser.parse_args()
@@ -36,6 +36,7 @@ def main() -> None:
     from benchmarks.report.table import Table
     from benchmarks.scoring import restorers, scores
     from benchmarks.subjects.subject import open_arguments
+    from export.forms.table import has_histogram_attention
 
     sets, (subject, bundle) = list(map(scores.two_folders, args.pairs)), open_arguments(args)
     usual = get_args(Precision)[: 3 if bundle and bundle.manifest.precision == "int8" else 2]
@@ -44,6 +45,9 @@ def main() -> None:
         LEAN if args.sort == "sampled" else EXACT,
     )
     label = subject.label if subject else args.source
+    note = _NOTE
+    if subject and has_histogram_attention(subject.whole):
+        note += f" Our lowering: {subject.lowering or lowering}" + ("." if bundle else ", with no gate.")
     with Results(args.json, args.html) as results, Restorer(bundle.path) if bundle else nullcontext() as restorer:
 
         def of_bundle(_: object) -> dict:
@@ -54,7 +58,7 @@ def main() -> None:
         for folders in sets:
             pairs = scores.readable_pairs(folders, results.faults)
             rows = scores.score_pairs(pairs, ways, args.channel, label, results)
-            results.add(Table(f"{label} on {folders[0]}, {args.channel.upper()}", _NOTE, rows))
+            results.add(Table(f"{label} on {folders[0]}, {args.channel.upper()}", note, rows))
         if args.video:
             from benchmarks.scoring.flicker import measure_flicker
 

@@ -48,6 +48,12 @@ class Builder:
         name_outputs(producer_of(results[0]))
         return results
 
+    def like(self, node: ir.Node, *inputs: ir.Value | None, **changes: Any) -> ir.Value:
+        """The same operator on other inputs, in the same precision."""
+        result = self(node.op_type, *inputs, **attributes_of(node) | changes)
+        producer_of(result).metadata_props.update(node.metadata_props)
+        return result
+
     def constant(self, value: ArrayLike, dtype: DTypeLike = np.float32) -> ir.Value:
         constant = self._tape.initializer(ir.tensor(np.asarray(value, dtype), name=self._fresh("constant")))
         self.graph.register_initializer(constant)
@@ -57,6 +63,10 @@ class Builder:
         result = self("Cast", value, to=int(dtype))
         result.type, result.shape = ir.TensorType(dtype), value.shape
         return result
+
+    def replace(self, node: ir.Node, *results: ir.Value) -> None:
+        """Puts the new nodes in the place of `node`, with `results` as its outputs."""
+        ir.convenience.replace_nodes_and_values(self.graph, node, [node], self.nodes, node.outputs, results)
 
     def _fresh(self, kind: str) -> str:
         return f"{self.name}/{kind}_{next(self._numbers)}"
@@ -84,6 +94,15 @@ def producer_of(value: ir.Value) -> ir.Node:
     return node
 
 
+def made_by(value: ir.Value | None, *op_types: str) -> ir.Node | None:
+    node = None if value is None else value.producer()
+    return node if node is not None and node.op_type in op_types else None
+
+
+def attributes_of(node: ir.Node) -> dict[str, Any]:
+    return {name: attribute.value for name, attribute in node.attributes.items()}
+
+
 def inputs_of(node: ir.Node) -> list[ir.Value]:
     return [value for value in node.inputs if value is not None]
 
@@ -91,6 +110,11 @@ def inputs_of(node: ir.Node) -> list[ir.Value]:
 def shape_of(value: ir.Value | None) -> tuple[int, ...]:
     assert value is not None and value.shape is not None, f"{value} has no shape"
     return value.shape.numpy()
+
+
+def dtype_of(value: ir.Value) -> np.dtype[Any]:
+    assert value.dtype is not None
+    return value.dtype.numpy()
 
 
 def has_static_shapes(node: ir.Node) -> bool:
@@ -102,6 +126,14 @@ def constant_of(value: ir.Value | None) -> NDArray[Any] | None:
     return None if tensor is None else tensor.numpy()
 
 
+def is_pointwise(node: ir.Node) -> bool:
+    """Whether it is a 1x1 convolution with constant weights, no groups and no padding."""
+    if node.op_type != "Conv" or any(constant_of(value) is None for value in inputs_of(node)[1:]):
+        return False
+    is_plain = node.attributes.get_int("group", 1) == 1 and not any(node.attributes.get_ints("pads", ()))
+    return is_plain and shape_of(node.inputs[1])[2:] == (1, 1)
+
+
 def reroute(uses: Iterable[tuple[ir.Node, int]], value: ir.Value) -> None:
     for node, index in list(uses):
         node.replace_input_with(index, value)
@@ -110,7 +142,8 @@ def reroute(uses: Iterable[tuple[ir.Node, int]], value: ir.Value) -> None:
 def tidy(model: ir.Model) -> ir.Model:
     """Drops what nothing reads, and gives every value its type and shape."""
     common.RemoveUnusedNodesPass()(model)
-    common.ShapeInferencePass()(model)
+    if not all(has_static_shapes(node) and all(x.dtype for x in node.outputs) for node in model.graph.all_nodes()):
+        common.ShapeInferencePass()(model)  # It copies every weight, so it is not run for nothing.
     return model
 
 
@@ -118,8 +151,6 @@ def open_session(model: ir.Model) -> onnxruntime.InferenceSession:
     import onnxruntime
 
     options = session_options()
-    # Run nodes in the order written. The default leaves side outputs to the end, and so keeps every map they read.
-    options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     return onnxruntime.InferenceSession(ir.to_proto(model).SerializeToString(), options, ["CPUExecutionProvider"])
 

@@ -19,7 +19,7 @@ from runtime.bundle.folder import first_fault
 from runtime.bundle.manifest import Record
 from runtime.errors import FairweatherError
 
-PLAN_FORMAT: Final = 2
+PLAN_FORMAT: Final = 3
 #: Under this key a graph lists the layers that it has merged into others. A plan may name them, to no effect.
 ABSORBED = "fairweather.absorbed"
 #: After a block's name, it stands for the nodes of that block, which differ with the frame size and the lowering.
@@ -48,7 +48,7 @@ class Layer(Record):
 
 
 class Plan(Record):
-    format: Literal[1, 2] = PLAN_FORMAT
+    format: Literal[1, 2, 3] = PLAN_FORMAT
     #: A node that is not listed is in FP16, unless it must be in FP32 in every graph.
     layers: dict[str, Layer]
     #: For INT8 layers: what each input channel is divided by, and its mean, which corrects the layer's bias.

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from export.engines.finishing import finish_bundle
 from export.pipeline.request import CHOICES, DEFAULT_GATE_FRAMES, MOST_GATE_FRAMES, make_request
-from export.pipeline.summary import summarise
 from runtime.arguments import positive_float, positive_int
 from runtime.bundle.folder import Bundle, is_bundle
 from runtime.errors import require, run_command
@@ -81,6 +80,7 @@ def main() -> None:
 
     require("build", "engine", "cpu")
     from export.pipeline.build import build
+    from export.pipeline.summary import summarise
 
     built = build(request)
     print(summarise(built.bundle, built.engines))

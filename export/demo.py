@@ -9,7 +9,6 @@ import numpy as np
 
 from export.engines.targets import TARGETS
 from export.pipeline.request import Request
-from export.pipeline.summary import summarise
 from runtime.backends.devices import find_gpus
 from runtime.errors import run_command
 from runtime.fit import restore_picture
@@ -34,6 +33,7 @@ def main() -> None:
     args = parser.parse_args()
 
     from export.pipeline.build import build
+    from export.pipeline.summary import summarise
 
     target = args.target or ("local" if find_gpus() else "rtx3090")
     built = build(Request(args.out / "bundle", sizes=(parse_size(args.size),), target=target))

@@ -9,14 +9,22 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import onnx_ir as ir
 import pytest
 import torch
+from onnx.reference import ReferenceEvaluator
 from torch import nn
 
 import networks
 from calibration.fp16.emulation import round_every_half
 from calibration.graphs import open_session
+from calibration.plan import Plan
+from export.engines.kernels import list_kernels
+from export.forms.tracing import network_graph
+from export.passes.order import deployed_graph
+from export.passes.take_frames import take_frames
 from export.pipeline.build import build
+from export.pipeline.graph_files import save_graphs
 from export.pipeline.request import Request
 from networks.architectures.aodnet import AodNet
 from networks.architectures.compact import CompactConfig, CompactHistoformer
@@ -26,6 +34,8 @@ from networks.architectures.histoformer import Histoformer
 from networks.architectures.local_global import LocalGlobalConfig, LocalGlobalDehazer
 from networks.architectures.removeweather import RemoveWeather, RemoveWeatherConfig
 from networks.architectures.unet import UNetConfig
+from runtime.bundle.choices import LEAN
+from runtime.bundle.formats import Formats
 from runtime.frames import Size
 
 ROOT = Path(__file__).parents[1]
@@ -168,3 +178,19 @@ def run_main(module, *arguments):
     with mock.patch.object(sys, "argv", [module, *map(str, arguments)]), redirect_stdout(printed := io.StringIO()):
         importlib.import_module(module).main()
     return printed.getvalue()
+
+
+def evaluate(model, image):
+    """In ONNX's own evaluator: ONNX Runtime has no convolution in float64."""
+    return torch.tensor(ReferenceEvaluator(ir.to_proto(model)).run(None, {"image": image.numpy()})[0])
+
+
+def relative_error(result, expected):
+    return float((result - expected).norm() / expected.norm())
+
+
+def engine_of(network, size, folder, lowering=LEAN):
+    """The kernels of its FP16 engine, from the real builder."""
+    graph = take_frames(deployed_graph(network_graph(network, lowering, size).model, Plan(layers={})), Formats())
+    save_graphs({"graph.onnx": graph}, folder)
+    return list_kernels(folder / "graph.onnx")

@@ -1,6 +1,7 @@
 """What released versions wrote still opens. tests/fixtures/README.md lists the files."""
 
 import json
+import re
 import shutil
 from dataclasses import replace
 
@@ -55,17 +56,19 @@ def test_that_bundles_plan_gives_the_same_weights_again(tmp_path):
     assert again.manifest.files["weights.bin"] == stored.manifest.files["weights.bin"]
 
 
-@pytest.mark.parametrize("version", [1, 2])
-@pytest.mark.parametrize("name", ["removeweather", "histoformer", "local-global"])
-def test_a_plan_still_builds(name, version, tmp_path):
-    path = FIXTURES / f"plans-format-{version}" / f"{name}.json"
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("plans-*/*.json")), ids=lambda x: f"{x.parent.name}-{x.stem}")
+def test_a_plan_still_builds(path, tmp_path):
+    name, version = path.stem, int(path.parent.name[-1])
     options = {"size": "64x48", "target": "cpu", "gate_frames": 1, "plan": path, "max_loss": 3}
     bundle = export.build_bundle(save(small(name), tmp_path / "a.safetensors"), tmp_path / "b", **options)
     old, new = read_plan(path), read_plan(bundle.path / "plan.json")
+    old = old.without([x for x in old.layers if ".windows.meta." in x])  # They are now computed before the export.
     assert (old.format, new.format) == (version, PLAN_FORMAT) and bundle.manifest.int8_share > 0
     assert [new.layers[x].range for x in new.named("int8")] == [old.layers[x].range for x in old.named("int8")]
     assert len(new.equalisation) == len(old.equalisation) and len(new.input_means) == len(old.input_means)
-    assert {x.partition("/")[0] for x in old.named("fp32")} <= {x.partition("/")[0] for x in new.named("fp32")}
+    # Window attention is now part of the block that holds it.
+    old_blocks, new_blocks = ({re.split(r"/|\.windows", x)[0] for x in plan.named("fp32")} for plan in (old, new))
+    assert old_blocks <= new_blocks
 
 
 def test_a_checkpoint_restores_as_it_did():

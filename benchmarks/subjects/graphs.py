@@ -7,7 +7,7 @@ import json
 import logging
 import tempfile
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
@@ -16,6 +16,7 @@ import torch
 
 import weather
 from benchmarks.subjects.subject import Subject
+from calibration.graphs import name_of, tidy
 from calibration.int8.statistics import collect_statistics, input_range
 from calibration.layers import weight_layers
 from calibration.plan import Layer, Plan
@@ -24,6 +25,8 @@ from export.forms.tracing import NetworkGraph, network_graph
 from export.passes.order import deployed_graph
 from export.passes.take_frames import take_frames
 from export.pipeline.graph_files import load_graph, save_graphs
+from export.sources.onnx_files import fix_shapes, read_model
+from export.sources.wrapper import copy_of
 from runtime.bundle.choices import Lowering, Precision
 from runtime.bundle.formats import Formats
 from runtime.files import cache_folder
@@ -45,33 +48,47 @@ def _cached(key: object, write: Callable[[Path], object]) -> Path:
     return folder / _FILE
 
 
-def stock_graph(subject: Subject, size: Size) -> Path:
-    """What a user gets from torch.onnx.export with its defaults."""
-    if subject.is_onnx_file:
+def stock_graph(subject: Subject, size: Size, in_half: bool = False) -> Path:
+    """What a user gets from torch.onnx.export with its defaults, of the model or of its `.half()`."""
+    if subject.is_onnx_file and not in_half:
         return Path(subject.given)
 
     def write(path: Path) -> None:
         logger.info(f"The stock export of {subject.label} at {size}; it can take minutes")
         logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+        image = torch.rand(1, 3, size.height, size.width, dtype=torch.half if in_half else torch.float)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            torch.onnx.export(subject.whole, (torch.rand(1, 3, size.height, size.width),), path, verbose=False)
+            if subject.is_onnx_file:
+                _save_in_half(Path(subject.given), image.shape, path)
+            else:
+                torch.onnx.export(copy_of(subject.whole).to(image.dtype), (image,), path, verbose=False)
 
-    return _cached((subject.identity, size), write)
+    return _cached((subject.identity, size, in_half), write)
 
 
-def _key(subject: Subject, size: Size, lowering: Lowering) -> object:
-    return subject.identity, size, subject.work_size, lowering
+def _save_in_half(source: Path, shape: Sequence[int], path: Path) -> None:
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
+    model = read_model(source)
+    static = fix_shapes(model, {name_of(model.graph.inputs[0]): tuple(shape)})
+    halved = ir.from_proto(convert_float_to_float16(ir.to_proto(static), op_block_list=[]))
+    halved.graph.sort()
+    ir.save(tidy(halved), path)
 
 
-def float_graph(subject: Subject, size: Size, lowering: Lowering) -> NetworkGraph:
+def _key(subject: Subject, size: Size, lowering: Lowering, for_cpu: bool) -> object:
+    return subject.identity, size, subject.work_size, lowering, for_cpu
+
+
+def float_graph(subject: Subject, size: Size, lowering: Lowering, for_cpu: bool = False) -> NetworkGraph:
     def write(path: Path) -> None:
         logger.info(f"Exporting {subject.label} at {size}")
-        graph = network_graph(subject.at(size), lowering, size)
+        graph = network_graph(subject.at(size), lowering, size, for_cpu)
         ir.save(graph.model, path)
         path.with_name(_LOWERING).write_text(json.dumps(asdict(graph.lowering)))
 
-    path = _cached(_key(subject, size, lowering), write)
+    path = _cached(_key(subject, size, lowering, for_cpu), write)
     return NetworkGraph(load_graph(path), Lowering(**json.loads(path.with_name(_LOWERING).read_text())))
 
 
@@ -84,12 +101,12 @@ def timing_plan(model: ir.Model, size: Size, precision: Precision) -> Plan | Non
     return Plan(layers={name: Layer(precision="int8", range=reach) for name, reach in reaches.items()})
 
 
-def our_graph(subject: Subject, size: Size, lowering: Lowering, precision: Precision) -> Path:
-    """As a bundle for a GPU holds it, but with no gate."""
+def our_graph(subject: Subject, size: Size, lowering: Lowering, precision: Precision, for_cpu: bool = False) -> Path:
+    """As a bundle holds it, but with no gate."""
 
     def write(path: Path) -> None:
-        model = float_graph(subject, size, lowering).model
+        model = float_graph(subject, size, lowering, for_cpu).model
         graph = take_frames(deployed_graph(model, timing_plan(model, size, precision)), Formats())
         save_graphs({path.name: graph}, path.parent)
 
-    return _cached((_key(subject, size, lowering), precision), write)
+    return _cached((_key(subject, size, lowering, for_cpu), precision), write)

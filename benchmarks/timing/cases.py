@@ -42,14 +42,21 @@ def _absent(name: str, reason: str) -> Case:
     return _case(name, "", tuple, reason)
 
 
-def _onnx_cases(title: str, precision: Precision, graph: Callable[[], Path], formats: Formats | None) -> Iterator[Case]:
-    """On the CPU, and then on CUDA. With no `formats` it is a stock export."""
+def _cpu_case(title: str, precision: Precision, graph: Callable[[], Path], formats: Formats | None) -> Case:
+    """With no `formats` it is a stock export."""
+    name = f"{title}, ONNX Runtime (cpu), {precision.upper()}"
+    return _case(name, _ONNX, lambda: (graph(), None, formats), "", kind="ours" if formats else "stock")
+
+
+def _cuda_case(title: str, precision: Precision, graph: Callable[[], Path], formats: Formats | None) -> Case:
     gpu = next(iter(devices.find_gpus()), None)
     no_cuda = _NO_GPU if gpu is None else "" if has_cuda_provider() else f"no onnxruntime-gpu; {install_hint('gpu')}"
-    kind, in_precision = "ours" if formats else "stock", precision.upper()
-    yield _case(f"{title}, ONNX Runtime (cpu), {in_precision}", _ONNX, lambda: (graph(), None, formats), "", kind=kind)
-    name = f"{title}, ONNX Runtime (cuda), {in_precision}"
-    yield _case(name, _ONNX, lambda: (graph(), gpu, formats), no_cuda, kind=kind, on_gpu=True)
+    name, kind = f"{title}, ONNX Runtime (cuda), {precision.upper()}", "ours" if formats else "stock"
+    return _case(name, _ONNX, lambda: (graph(), gpu, formats), no_cuda, kind=kind, on_gpu=True)
+
+
+def _onnx_cases(title: str, precision: Precision, graph: Callable[[], Path], formats: Formats | None) -> list[Case]:
+    return [make(title, precision, graph, formats) for make in (_cpu_case, _cuda_case)]
 
 
 def baseline_cases(subject: Subject | None, size: Size, wanted: Collection[str]) -> Iterator[Case]:
@@ -76,18 +83,18 @@ def baseline_cases(subject: Subject | None, size: Size, wanted: Collection[str])
 def _lowerings(subject: Subject, size: Size, wanted: Collection[str]) -> dict[str, Lowering]:
     if "sampled" not in wanted:
         return {"Ours, exact": EXACT} if "exact" in wanted else {}
-    if not float_graph(subject, size, LEAN).lowering.samples:
+    if not float_graph(subject, size, LEAN, for_cpu=True).lowering.samples:
         return {"Ours": LEAN}  # Nothing is sampled, so there is one graph.
     return {**({"Ours, exact": EXACT} if "exact" in wanted else {}), "Ours, sampled": LEAN}
 
 
-def _graph_cases(title: str, precision: Precision, graph: Callable[[], Path]) -> Iterator[Case]:
-    on_cpu, on_cuda = _onnx_cases(title, precision, graph, Formats())
-    if not devices.find_gpus():
-        yield on_cpu
-        return
+def _graph_cases(title: str, precision: Precision, graph: Callable[..., Path]) -> Iterator[Case]:
     # Beside a GPU, the CPU is timed in FP32 alone: its emulation of FP16 and INT8 tells nobody anything.
-    yield from (on_cpu, on_cuda) if precision == "fp32" else (on_cuda,)
+    if precision == "fp32" or not devices.find_gpus():
+        yield _cpu_case(title, precision, partial(graph, for_cpu=True), Formats())
+    if not devices.find_gpus():
+        return
+    yield _cuda_case(title, precision, graph, Formats())
     for flavour, tensorrt in TENSORRTS.items():
         absent = "" if devices.import_tensorrt(flavour) else install_hint(tensorrt.extra)
         name = f"{title}, {tensorrt.title}, {precision.upper()}"

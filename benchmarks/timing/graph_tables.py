@@ -1,8 +1,9 @@
-"""The tables about a graph: its costs before and after, its bounds, and where its time goes on this CPU."""
+"""The tables about a graph: its costs before and after, and where its time goes on this CPU."""
 
 from __future__ import annotations
 
 import json
+import math
 import tempfile
 import time
 from collections import Counter
@@ -16,43 +17,47 @@ import weather
 from benchmarks.report.table import Table
 from benchmarks.subjects.graphs import our_graph, stock_graph
 from benchmarks.subjects.subject import Subject
-from benchmarks.timing.graph_cost import costs, lower_bounds, operations
-from calibration.fp16.conversion import to_half
+from calibration.graphs import shape_of
+from calibration.layers import multiply_accumulates
+from export.passes.shorten_sorts import sorts
 from export.pipeline.graph_files import load_graph
 from export.sources.onnx_files import fix_shapes, read_model
-from runtime.backends.onnx_backend import open_graph, session_options
+from runtime.backends.onnx_backend import open_graph, options_for
 from runtime.bundle.choices import EXACT, LEAN
 from runtime.frames import Size
 
 _OPERATORS_SHOWN = 8
 
 
+def operations(model: ir.Model) -> int:
+    return 2 * sum(map(multiply_accumulates, model.graph))
+
+
+def costs(model: ir.Model) -> dict[str, float]:
+    kept, read = (
+        sum(math.prod(shape_of(getattr(node, side)[0])) for node in sorts(model)) for side in ("outputs", "inputs")
+    )
+    return {
+        "millions_sorted": round(kept / 1e6, 1),
+        "millions_scanned": round((read - kept) / 1e6, 1),
+        "gflop": round(operations(model) / 1e9, 1),
+    }
+
+
 def cost_table(subject: Subject, size: Size) -> Table:
     stock = read_model(stock_graph(subject, size))
-    stock = fix_shapes(stock, {stock.graph.inputs[0].name or "": (1, 3, size.height, size.width)})
-    ours = {name: load_graph(our_graph(subject, size, x, "fp16")) for name, x in (("exact", EXACT), ("sampled", LEAN))}
-    rows = [{"graph": name, **costs(model)} for name, model in {"stock": to_half(stock), **ours}.items()]
-    note = (
-        "The graphs that a GPU gets, and the stock export put in FP16 by the same rules. Moved bytes are those of "
-        "gathers, scatters, transposes and pixel shuffles. Scanned elements are read by a top-k and not kept."
-    )
+    graphs = {"stock": fix_shapes(stock, {stock.graph.inputs[0].name or "": (1, 3, size.height, size.width)})}
+    for lowering in (EXACT, LEAN):
+        graphs[lowering.sort] = load_graph(our_graph(subject, size, lowering, "fp32", for_cpu=True))
+    rows = [{"graph": name, **costs(model)} for name, model in graphs.items()]
+    note = "The graphs that a CPU gets. Scanned values are read by a top-k and not kept."
     return Table(f"The graph of {subject.label} at {size}", note, rows)
 
 
-def bounds_table(subject: Subject, size: Size) -> Table:
-    note = (
-        "Bounds, not measurements: the graph's arithmetic at the GPU's peak rate, or its weights and frames at the "
-        "peak bandwidth, whichever is longer. They count no sorting. The estimate has each layer, sort, gather and "
-        "transpose read and write memory once, still at peak rates. A real engine will be slower than the bound."
-    )
-    model: ir.Model = load_graph(our_graph(subject, size, LEAN, "fp16"))
-    return Table(f"Lower bounds for {subject.label} at {size}", note, lower_bounds(model))
-
-
 def profile_table(subject: Subject, size: Size, threads: int) -> Table:
-    path, frame = our_graph(subject, size, LEAN, "fp32"), weather.ordinary_scenes(*size)[0].frame
+    path, frame = our_graph(subject, size, LEAN, "fp32", for_cpu=True), weather.ordinary_scenes(*size)[0].frame
     with tempfile.TemporaryDirectory() as folder:
-        options = session_options()
+        options = options_for(path)
         options.enable_profiling, options.profile_file_prefix = True, f"{folder}/"
         options.intra_op_num_threads = threads
         session = open_graph(path, None, options)

@@ -20,10 +20,8 @@ from runtime.frames import Size
 
 def measure_growth(subject: Subject, sizes: Sequence[Size], threads: int, seconds: float) -> Table:
     sizes = sorted(sizes, key=math.prod)
-    cases = [
-        Case(str(size), "benchmarks.timing.runs:open_onnx", (our_graph(subject, size, LEAN, "fp32"), None, Formats()))
-        for size in sizes
-    ]
+    graphs = {size: our_graph(subject, size, LEAN, "fp32", for_cpu=True) for size in sizes}
+    cases = [Case(str(size), "benchmarks.timing.runs:open_onnx", (graphs[size], None, Formats())) for size in sizes]
     time_cases(cases, [weather.ordinary_scenes(*size)[0].frame for size in sizes], threads, seconds)
     rows = [{**case.figures(), "megapixels": math.prod(size) / 1e6} for case, size in zip(cases, sizes, strict=True)]
     note = f"Our sampled FP32 graph in ONNX Runtime on the CPU, with {threads} threads. Memory is the whole process's."

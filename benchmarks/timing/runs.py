@@ -17,7 +17,7 @@ from export.engines.targets import choose_toolchain
 from runtime.backends import devices
 from runtime.backends.choice import open_backend
 from runtime.backends.device_arrays import DEFAULT_STREAM, DeviceView, view_of
-from runtime.backends.onnx_backend import open_graph, session_options
+from runtime.backends.onnx_backend import open_graph, options_for
 from runtime.backends.table import TENSORRTS
 from runtime.bundle.choices import Flavour
 from runtime.bundle.folder import Bundle
@@ -44,7 +44,7 @@ def open_onnx(frame: Frame, threads: int, path: Path, gpu: devices.Gpu | None, f
     """With no `formats` it is a stock export: ONNX Runtime's own defaults, and frames converted on the host."""
     import onnxruntime
 
-    options = session_options() if formats else onnxruntime.SessionOptions()
+    options = options_for(path) if formats else onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.add_session_config_entry("session.force_spinning_stop", "1")  # No spinning into the next case's turn.
     session, device = open_graph(path, gpu, options), "cuda" if gpu else "cpu"

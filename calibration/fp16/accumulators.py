@@ -15,7 +15,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from calibration.graphs import FLOAT, HALF, Builder, constant_of, inputs_of, shape_of
+from calibration.graphs import FLOAT, HALF, Builder, attributes_of, constant_of, inputs_of, shape_of
 
 #: A longer sum in a matrix product is emulated in larger steps.
 _MOST_STEPS = 512
@@ -40,8 +40,16 @@ def accumulates_in_half(node: ir.Node) -> bool:
         return False
     if node.op_type == "MatMul":
         return min(len(shape_of(x)) for x in node.inputs) > 1
+    if _has_computed_weights(node):
+        return True
     is_plain = node.attributes.get_string("auto_pad", "NOTSET") in ("NOTSET", "VALID")
     return is_plain and len(shape_of(node.inputs[1])) == 4 and constant_of(node.inputs[1]) is not None
+
+
+def _has_computed_weights(node: ir.Node) -> bool:
+    """Whether it is a 1x1 convolution whose weights depend on the frame, as channel attention's do."""
+    is_dense = node.op_type == "Conv" and node.attributes.get_int("group", 1) == 1
+    return is_dense and constant_of(node.inputs[1]) is None and shape_of(node.inputs[1])[2:] == (1, 1)
 
 
 def accumulate(node: ir.Node, accumulator: Accumulator) -> None:
@@ -49,10 +57,10 @@ def accumulate(node: ir.Node, accumulator: Accumulator) -> None:
     graph = node.graph
     assert isinstance(graph, ir.Graph)
     op = Builder(graph, f"{node.name}/accumulator")
-    total = _REWRITES[node.op_type](op, node, accumulator)
+    total = (_computed_convolution if _has_computed_weights(node) else _REWRITES[node.op_type])(op, node, accumulator)
     for bias in inputs_of(node)[2:]:
         total = op("Add", total, op("Reshape", bias, [-1, 1, 1]))
-    ir.convenience.replace_nodes_and_values(graph, node, [node], op.nodes, node.outputs, [total])
+    op.replace(node, total)
 
 
 def _sum_in_steps(op: Builder, steps: Sequence[NDArray[np.generic]], part: Callable[..., ir.Value]) -> ir.Value:
@@ -97,6 +105,15 @@ def _convolution(op: Builder, node: ir.Node, accumulator: Accumulator) -> ir.Val
     return _sum_in_steps(op, [starts, starts + extent, kernels], part)
 
 
+def _computed_convolution(op: Builder, node: ir.Node, accumulator: Accumulator) -> ir.Value:
+    starts = np.arange(0, shape_of(node.inputs[0])[1], accumulator.channels)[:, None]
+
+    def part(inner: Builder, start: ir.Value, end: ir.Value) -> ir.Value:
+        return inner.like(node, *(inner("Slice", x, start, end, [1]) for x in node.inputs[:2]))
+
+    return _sum_in_steps(op, [starts, starts + accumulator.channels], part)
+
+
 def _transposed_convolution(op: Builder, node: ir.Node, accumulator: Accumulator) -> ir.Value:
     """Taps that reach different pixels go in one step."""
     x, weights = inputs_of(node)[0], np.asarray(constant_of(node.inputs[1])).swapaxes(0, 1)
@@ -109,7 +126,7 @@ def _transposed_convolution(op: Builder, node: ir.Node, accumulator: Accumulator
     for kernel, (c, row, column) in zip(kernels, steps, strict=True):
         taps = np.s_[..., row : row + down, column : column + across]
         kernel[taps] = weights[:, c : c + width][taps]
-    starts, given = np.array(steps)[:, :1], {name: attribute.value for name, attribute in node.attributes.items()}
+    starts, given = np.array(steps)[:, :1], attributes_of(node)
 
     def part(inner: Builder, start: ir.Value, end: ir.Value, kernel: ir.Value) -> ir.Value:
         return inner("ConvTranspose", inner("Slice", padded, start, end, [1]), kernel, **given)

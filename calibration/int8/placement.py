@@ -9,24 +9,19 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from calibration.graphs import constant_of, inputs_of, name_of, shape_of
+from calibration.graphs import constant_of, inputs_of, made_by, name_of, shape_of
 from calibration.layers import OUTPUT_AXIS
 
 _Q, _DQ = "QuantizeLinear", "DequantizeLinear"
 
 
-def _made_by(value: ir.Value | None, op_type: str) -> ir.Node | None:
-    node = None if value is None else value.producer()
-    return node if node is not None and node.op_type == op_type else None
-
-
 def _quantiser_of(value: ir.Value | None) -> ir.Node | None:
-    dequantiser = _made_by(value, _DQ)
-    return None if dequantiser is None else _made_by(dequantiser.inputs[0], _Q)
+    dequantiser = made_by(value, _DQ)
+    return None if dequantiser is None else made_by(dequantiser.inputs[0], _Q)
 
 
 def int8_layers(model: ir.Model) -> list[ir.Node]:
-    return [node for node in model.graph if node.op_type in OUTPUT_AXIS and _made_by(node.inputs[0], _DQ)]
+    return [node for node in model.graph if node.op_type in OUTPUT_AXIS and made_by(node.inputs[0], _DQ)]
 
 
 def placement_faults(model: ir.Model) -> list[str]:
@@ -42,7 +37,7 @@ def _faults(node: ir.Node) -> Iterator[str]:
         scale, zero = (constant_of(value) for value in (*node.inputs, None)[1:3])
         if scale is None or not (scale > 0).all() or zero is None or zero.dtype != "int8" or zero.any():
             yield "it needs a constant, positive scale and an int8 zero point of 0"
-    elif node.op_type in OUTPUT_AXIS and any(_made_by(value, _DQ) for value in node.inputs):
+    elif node.op_type in OUTPUT_AXIS and any(made_by(value, _DQ) for value in node.inputs):
         activations, weights = map(_quantiser_of, node.inputs[:2])
         if activations is None or weights is None or constant_of(weights.inputs[0]) is None:
             yield "its input and its constant weights must both be quantised"
@@ -63,7 +58,7 @@ def boundaries(model: ir.Model) -> int:
         quantiser = _quantiser_of(layer.inputs[0])
         assert quantiser is not None
         value = inputs_of(quantiser)[0]
-        if (relu := _made_by(value, "Relu")) and len(value.uses()) == 1:
+        if (relu := made_by(value, "Relu")) and len(value.uses()) == 1:
             value = inputs_of(relu)[0]
         joined += value.producer() in layers and len(value.uses()) == 1
     return 2 * (len(layers) - joined)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import subprocess
 import sys
@@ -13,9 +14,17 @@ from export.code_hash import ROOT
 from export.engines.targets import Toolchain
 from runtime.backends.table import TENSORRTS
 from runtime.errors import BackendError
+from runtime.files import cache_folder, sha256_of, write_to_cache
 
 
-def run_builder(graph: Path, engine: Path, toolchain: Toolchain, aux_streams: bool = True) -> None:
+def log_in_cache(graph: Path, toolchain: Toolchain) -> Path:
+    """Where the log of a build without a GPU is kept. It tells of the graph's nodes, and of no weights."""
+    key = sha256_of(graph), sha256_of(Path(__file__).with_name("worker.py")), toolchain
+    return cache_folder("kernels") / f"{hashlib.sha256(repr(key).encode()).hexdigest()}.log"
+
+
+def run_builder(graph: Path, engine: Path, toolchain: Toolchain, aux_streams: bool = True) -> str:
+    """Returns the builder's log."""
     environment = {**os.environ, "POLYGRAPHY_USE_TENSORRT_RTX": str(int(toolchain.flavour == "rtx"))}
     if toolchain.gpu:
         visible, index = os.environ.get("CUDA_VISIBLE_DEVICES"), toolchain.gpu.index
@@ -43,3 +52,6 @@ def run_builder(graph: Path, engine: Path, toolchain: Toolchain, aux_streams: bo
     if worker.returncode:
         reasons = [line for line in output.splitlines() if line.startswith("[E]")][:3] or output.splitlines()[-1:]
         raise BackendError(f"{title} could not build {graph.name} (status {worker.returncode}): {' '.join(reasons)}")
+    if toolchain.gpu is None and aux_streams:
+        write_to_cache(log_in_cache(graph, toolchain), output.encode())
+    return output

@@ -61,3 +61,12 @@ def choose_toolchain(target: str, flavour: Flavour | None) -> Toolchain | None:
         raise BackendError("JetPack's tensorrt does not import; make the environment with --system-site-packages")
     missing = TENSORRTS[wanted[-1]]
     raise BackendError(f"{missing.title} is needed to build for {target} here; {install_hint(missing.extra)}")
+
+
+def toolchain_without_a_gpu() -> Toolchain:
+    """TensorRT-RTX for an RTX 3090, whatever this machine has."""
+    if not (tensorrt := devices.import_tensorrt("rtx")):
+        raise BackendError(
+            f"TensorRT-RTX is needed to list an engine's kernels; {install_hint(TENSORRTS['rtx'].extra)}"
+        )
+    return Toolchain("rtx", tensorrt.__version__, _CAPABILITIES["rtx3090"], None)

@@ -4,14 +4,27 @@ from __future__ import annotations
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from export.forms.map_layers import Filters
+from export.passes.limits import TENSOR_LIMIT
+from networks.layers.common import Block
 from networks.layers.histogram_attention import HistogramAttention, HistogramPaths
 from runtime.bundle.choices import Lowering
 
 
+class SoftmaxPlusOne(nn.Module):
+    """exp(S) / (1 + sum exp(S)). As a softmax over a padded row, an engine would store it in FP32 half way."""
+
+    def forward(self, scores: Tensor) -> Tensor:
+        largest = scores.amax(-1, keepdim=True).clamp(min=0)
+        powers = (scores - largest).exp()
+        return powers / (powers.sum(-1, keepdim=True) + (-largest).exp())
+
+
 class ExactAttention(HistogramPaths):
+    """Takes a batch of one."""
+
     def __init__(self, source: HistogramAttention, lowering: Lowering) -> None:
         super().__init__(source.temperature)
         self.shuffles_ties = lowering.shuffles_ties
@@ -19,37 +32,60 @@ class ExactAttention(HistogramPaths):
         parts = [4 * source.qkv.in_channels, source.qkv.in_channels]
         self.qk, self.v = map(Filters, source.qkv.weight.split(parts))
         self.qk_dwconv, self.v_dwconv = map(Filters, source.qkv_dwconv.weight.split(parts))
-        self.project_out = source.project_out
+        self.softmax, self.project_out = SoftmaxPlusOne(), source.project_out
 
-    def forward(self, x: Tensor) -> Tensor:
-        halves = [x.shape[1] // 2, x.shape[1] - x.shape[1] // 2]
-        first, second = x.split(halves, dim=1)
+    def forward(self, x: Tensor, norm: nn.Module | None = None) -> Tensor:
+        """With the `norm` that comes first, it normalises each half of the channels in the kernel that reads it."""
+        halves, width = [x.shape[1] // 2, x.shape[1] - x.shape[1] // 2], x.shape[3]
+        # Cut channels-last, which makes an engine store the halves before the norm's FP32 arithmetic and not after.
+        parts = [part.permute(0, 3, 1, 2) for part in x.permute(0, 2, 3, 1).split(halves, dim=3)]
+        first, second = parts if norm is None else norm(x, parts)
         first, source_row = first.sort(dim=2)
         first, source_column = first.sort(dim=3)
         # Both sorts as one permutation of the flat map.
-        source_column = source_column.int()
-        source = (source_row.int().gather(3, source_column) * x.shape[3] + source_column).flatten(2)
+        columns = torch.arange(width, dtype=torch.int32, device=x.device)
+        source = (source_row.int() * width + columns).gather(3, source_column).flatten(2)
 
         out = self.project_out(self.mix(torch.cat([first, second], dim=1)).reshape(x.shape))
 
         first, second = out.split(halves, dim=1)
-        flat = first.flatten(2)
-        return torch.cat([flat.scatter(2, source, flat).view_as(first), second], dim=1)
-
-    def qk_everywhere(self, x: Tensor) -> list[Tensor]:
-        return [part.flatten(2) for part in self.qk_dwconv(self.qk(x)).chunk(4, dim=1)]
+        # A scatter works in place, so it overwrites a map that is no longer needed.
+        return torch.cat([parts[0].flatten(2).scatter(2, source, first.flatten(2)).view_as(first), second], dim=1)
 
     def mix(self, x: Tensor) -> Tensor:
         """From the map with its rows and columns sorted to the product of the two paths, in pixel order."""
         v, order = self._sort(self.v_dwconv(self.v(x)).flatten(2))
-        q1, k1, q2, k2 = (part.gather(2, order) for part in self.qk_everywhere(x))
+        # One kernel gathers all four, unless they are too large for one tensor.
+        qk = self.qk_dwconv(self.qk(x))
+        maps = [part.view(-1, *v.shape[1:]) for part in ([qk] if qk.numel() < TENSOR_LIMIT else qk.chunk(4, dim=1))]
+        q1, k1, q2, k2 = (x for part in maps for x in part.gather(2, order.expand_as(part)).split(1))
         product = self.path(q1, k1, v, bin_wise=True) * self.path(q2, k2, v, bin_wise=False)
         return product.scatter(2, order, product)
+
+    def weights(self, q: Tensor, k: Tensor, bin_wise: bool) -> Tensor:
+        temperature = self.temperature if len(q) == 1 else self.temperature.repeat(len(q), 1, 1)
+        return self.softmax(self.scores(self.cut(q, bin_wise), self.cut(k, bin_wise), temperature))
+
+    def cut(self, x: Tensor, bin_wise: bool) -> Tensor:
+        """With the batch and the heads as one axis: only then does an engine normalise a row in one kernel."""
+        return super().cut(x, bin_wise).flatten(0, 1)
 
     def _sort(self, v: Tensor) -> tuple[Tensor, Tensor]:
         """Sorts each channel, after any shuffle. Unshuffled, a flat region's ranks follow its rows, and paint bands."""
         if not self.shuffles_ties:
-            return v.sort(dim=2)
+            v, order = v.sort(dim=2)
+            return v, order.int()
         visit = torch.tensor(np.random.default_rng(0).permutation(v.shape[2]), dtype=torch.int32, device=v.device)
         v, order = v.index_select(2, visit).sort(dim=2)
-        return v, visit.index_select(0, order.flatten()).view(order.shape)
+        return v, visit.index_select(0, order.int().flatten()).view(order.shape)
+
+
+class HistogramBlock(Block):
+    def __init__(self, source: Block) -> None:
+        nn.Module.__init__(self)
+        for name, child in source.named_children():
+            self.add_module(name, child)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x + self.attention(x, self.attention_norm)
+        return x + self.feed_forward(self.feed_forward_norm(x))

@@ -51,12 +51,12 @@ class UnshuffledFeedForward(nn.Module):
 
 
 class PaddedFeedForward(GatedFeedForward):
-    """With zero channels up to a multiple of 32, as tensor cores want, where that adds at most 15% of arithmetic."""
+    """With zero channels up to a multiple of 16, as tensor cores want, where that adds at most 15% of arithmetic."""
 
     def __init__(self, source: GatedFeedForward) -> None:
         nn.Module.__init__(self)
         hidden = source.project_out.in_channels
-        extra = -hidden % 32 if -hidden % 32 <= 0.15 * hidden else 0
+        extra = -hidden % 16 if -hidden % 16 <= 0.15 * hidden else 0
 
         def padded(tensor: Tensor, axis: int, parts: int) -> Tensor:
             zeros = torch.zeros_like(tensor.narrow(axis, 0, extra))

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -23,16 +26,27 @@ class Filters(nn.Module):
         return F.conv2d(x, self.weight, self.bias, padding=padding, groups=groups)
 
 
+def _widened(x: Tensor) -> Tensor:
+    return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
 class PlanarNorm(nn.Module):
     def __init__(self, source: ChannelNorm) -> None:
         super().__init__()
         self.weight, self.bias, self.eps = source.weight, source.bias, source.eps
 
-    def forward(self, input: Tensor) -> Tensor:
-        x = input.squeeze(0).to(torch.promote_types(input.dtype, torch.float32))
-        centred = x - x.mean(0)
-        normal = (centred * (1 / ((centred * centred).mean(0) + self.eps).sqrt())).to(input.dtype)[None]
-        return normal if self.weight is None else normal * self.weight[:, None, None] + self.bias[:, None, None]
+    def forward(self, input: Tensor, parts: Sequence[Tensor] | None = None) -> Any:
+        """With `parts`, which are the input cut along its channels, it gives the result in those parts."""
+        x = _widened(input)
+        centred = x - (mean := x.mean(1, keepdim=True))
+        gain = ((centred * centred).mean(1, keepdim=True) + self.eps).sqrt().reciprocal()
+        pieces = [centred] if parts is None else [_widened(part) - mean for part in parts]
+        results = [(piece * gain).to(input.dtype) for piece in pieces]
+        if self.weight is not None:
+            widths = [piece.shape[1] for piece in pieces]
+            weights, biases = (tensor[:, None, None].split(widths) for tensor in (self.weight, self.bias))
+            results = [result * weight + bias for result, weight, bias in zip(results, weights, biases, strict=True)]
+        return results[0] if parts is None else results
 
 
 class PlanarTokenBlock(nn.Module):

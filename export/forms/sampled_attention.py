@@ -7,8 +7,6 @@ least sure and small objects live, are computed at their exact values. docs/lowe
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -16,11 +14,11 @@ from torch import Tensor, nn
 from export.forms.exact_attention import ExactAttention
 from export.forms.sampling import Places, Sampling
 from export.forms.tone_curve import Lookup, refine, tabulate
-from networks.layers.histogram_attention import HistogramAttention, HistogramPaths
+from networks.layers.histogram_attention import HistogramAttention
 from runtime.bundle.choices import Lowering
 
 #: What q and k cost at one sampled pixel, in pixels of the whole map: nine in arithmetic, but less in memory traffic.
-_COST_OF_A_SAMPLE = 7
+_COST_ON_A_CPU, _COST_IN_AN_ENGINE = 7, 3
 
 
 def _indices(places: Places, like: Tensor) -> Tensor:
@@ -31,61 +29,44 @@ def _read(flat: Tensor, places: Places) -> Tensor:
     return flat.index_select(2, _indices(places, flat))
 
 
+def _samples_first(x: Tensor, sets: int) -> Tensor:
+    """[maps, channels, samples x count] as [maps x samples, channels, count]."""
+    return x if sets == 1 else x.unflatten(2, (sets, -1)).transpose(1, 2).flatten(0, 1)
+
+
 class Curves(nn.Module):
-    """From the samples and the tails of v to each channel's table and the results at its tails."""
+    """From the results at the samples and the tails to each channel's table, and one result at each tail value."""
 
     def __init__(self, entries: int) -> None:
         super().__init__()
         self.entries = entries
 
-    def forward(
-        self, attention: HistogramPaths, qk: Sequence[Tensor], v: Tensor, tails: tuple[Tensor, Tensor], pixels: int
-    ) -> tuple[Tensor, Tensor, Tensor, list[Tensor]]:
-        """q1, k1, q2, k2 and v are each [samples, channels, count], in the order of sorted v."""
-        heads, (q1, k1, q2, k2) = attention.heads, qk
-        sets, channels, count = v.shape
-        per_head = channels // heads
-
-        by_bin = attention.weights(q1, k1, bin_wise=True).to(v.dtype)
-        # Neighbours in a long sort are all but equal, so the phases collapse into one.
-        by_frequency = (
-            attention.weights(q2, k2, bin_wise=False).to(v.dtype).reshape(-1, per_head, heads, per_head, heads)
-        )
-        by_frequency = by_frequency.sum(4).mean(2).reshape(sets, heads, per_head, per_head)
-
-        def product(bin_weights: Tensor, bins: Tensor, values: Tensor) -> Tensor:
-            frequency_path = by_frequency @ values.reshape(-1, heads, per_head, values.shape[2])
-            bin_path = bin_weights @ bins.reshape(sets, heads, channels, -1)
-            return bin_path.reshape(sets, channels, -1) * frequency_path.reshape(sets, channels, -1)
-
-        tail_results = []
-        for highest, tail in zip((False, True), tails, strict=True):
-            source = torch.cat([v, tail.expand(sets, -1, -1)], dim=2)
-            bins = _read(source, _tail_reads(highest, heads, pixels, count, tail.shape[2]))
-            own_bin = by_bin[:, :, heads - 1 if highest else 0 :: heads]
-            tail_results.append(product(own_bin, bins, tail).mean(0, keepdim=True))
-
-        start, stop = (tail[..., -1:] for tail in tails)
+    def forward(self, v: Tensor, at_samples: Tensor, tails: Tensor, at_tails: Tensor) -> tuple[Tensor, ...]:
+        start, stop = tails[..., tails.shape[2] // 2 - 1, None], tails[..., -1:]
         span = (stop - start).clamp(min=1e-12)
-        table = tabulate((v - start) * ((self.entries - 1) / span), product(by_bin, v, v), self.entries)
-        return start, span, refine(table.mean(0, keepdim=True)), tail_results
+        # Even of one sample, the mean makes an engine store the table, and not work it out again for each pixel.
+        table = tabulate(v, at_samples, start, (self.entries - 1) / span, self.entries).mean(0, keepdim=True)
+        # Where nearly all values tie, the two tails can share a pixel. It must get the same result from both.
+        is_shared = (tails == start) & (tails == stop)
+        return start, span, refine(table), torch.where(is_shared, table[..., :1], at_tails.mean(0, keepdim=True))
 
 
-def _tail_reads(highest: bool, heads: int, pixels: int, count: int, length: int) -> Places:
-    """For each bin, where its values beside a tail stand in (sorted sample, tail). The highest tail runs downwards."""
+def _reads_of_bins(heads: int, pixels: int, count: int, length: int) -> Places:
+    """Where a bin's values stand in (sorted sample, tails): its share of the sample, then those beside each tail."""
     bin_length, steps = -(-pixels // heads), np.arange(length)
-    ranks = bin_length * np.arange(heads)[:, None] + (bin_length - 1 - steps if highest else steps)
-    reads = np.minimum(ranks * count // pixels, count - 1)
-    reads[-1 if highest else 0] = count + steps
-    return reads
+    ranks = bin_length * np.arange(heads)[:, None] + np.r_[steps, bin_length - 1 - steps]
+    beside = np.minimum(ranks * count // pixels, count - 1)
+    beside[0, :length], beside[-1, length:] = count + steps, count + length + steps
+    return np.hstack([np.arange(count).reshape(heads, -1), beside])
 
 
 class SampledAttention(ExactAttention):
     """Takes a batch of one."""
 
-    def __init__(self, source: HistogramAttention, lowering: Lowering) -> None:
+    def __init__(self, source: HistogramAttention, lowering: Lowering, for_cpu: bool = False) -> None:
         super().__init__(source, lowering)
         self.sampling = sampling = Sampling.of(lowering)
+        self.cost_of_a_sample = _COST_ON_A_CPU if for_cpu else _COST_IN_AN_ENGINE
         # Each filter of the 1x1 convolution times its own 3x3 kernel, over (row, column, channel).
         merged = self.qk_dwconv.weight.flatten(1)[:, :, None] * self.qk.weight.flatten(1)[:, None]
         self.qk_of_patch = nn.Parameter(merged.flatten(1), requires_grad=False)
@@ -95,28 +76,49 @@ class SampledAttention(ExactAttention):
         pixels = x.shape[2] * x.shape[3]
         if not self.sampling.samples(pixels, self.heads):
             return super().mix(x)
-        v = self.v_dwconv(self.v(x)).flatten(2)
+        v = (v_map := self.v_dwconv(self.v(x))).flatten(2)
         length = min(self.sampling.tail, pixels // self.heads // 2)
         (lowest, low_places), (highest, high_places) = v.topk(length, largest=False), v.topk(length)
-        qk, sample = self._sample(x, v)
-        start, span, table, (at_lowest, at_highest) = self.curves(self, qk, sample, (lowest, highest), pixels)
-        # Two scatters, since the tails can overlap where all values tie, and one would then race with itself.
-        return self.lookup(v, start, span, table).scatter(2, low_places, at_lowest).scatter(2, high_places, at_highest)
+        tails, places = torch.cat([lowest, highest], dim=2), torch.cat([low_places.int(), high_places.int()], dim=2)
+        q, k, sample = self._sample(x, v)
+        at_samples, at_tails = self._both_paths(q, k, sample, tails, pixels)
+        start, span, table, at_tails = self.curves(sample, at_samples, tails, at_tails)
+        return self.lookup(v_map, start, span, table).scatter(2, places, at_tails)
 
-    def _sample(self, x: Tensor, v: Tensor) -> tuple[list[Tensor], Tensor]:
-        """q1, k1, q2 and k2, and v, at the sampled pixels: each [samples, channels, count], sorted by v."""
+    def _both_paths(self, q: Tensor, k: Tensor, v: Tensor, tails: Tensor, pixels: int) -> tuple[Tensor, Tensor]:
+        """Their product at the sorted samples, and at the tails: the lowest values upwards, the highest downwards."""
+        (sets, channels, count), length, heads = v.shape, tails.shape[2] // 2, self.heads
+        per_head = channels // heads
+        by_bin, by_frequency = self.weights(q, k, bin_wise=True).chunk(2)
+        if heads > 1:  # Neighbours in a long sort are all but equal, so the phases collapse into one.
+            by_frequency = by_frequency.view(-1, per_head, heads, per_head, heads).sum((2, 4)) / heads
+
+        reads = _reads_of_bins(heads, pixels, count, length)
+        bins = _read(torch.cat([v, tails.expand(sets, -1, -1)], dim=2), reads)
+        bin_path = (by_bin @ bins.view(sets * heads, channels, -1)).view_as(bins)
+        results = bin_path * (by_frequency @ bins.view(sets * heads, per_head, -1)).view_as(bins)
+        places = np.arange(reads.size).reshape(heads, -1)
+        of_tails = np.r_[places[0, -2 * length : -length], places[-1, -length:]]
+        return results.view(sets, channels, heads, -1)[..., : count // heads].flatten(2), _read(results, of_tails)
+
+    def _sample(self, x: Tensor, v: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """q, k and v at the sampled pixels, as [samples, channels, count], sorted by v.
+
+        The frequency-wise path's q and k follow the bin-wise path's as further samples, dealt out among the heads.
+        """
         _, channels, height, width = x.shape
         rows, columns = self.sampling.pixels(height, width, self.heads)
-        places, (sets, count) = rows * width + columns, rows.shape
-        v, order = _read(v, places).reshape(channels, sets, count).sort(dim=2)
-        if height * width > _COST_OF_A_SAMPLE * rows.size:
-            at_samples = self._qk_at(x, rows, columns).reshape(4, channels, sets, count)
-            qk = [part.gather(2, order) for part in at_samples.unbind()]
+        places, sets = rows * width + columns, len(rows)
+        v, order = _read(v, places).view(channels, sets, -1).sort(dim=2)
+        if height * width > self.cost_of_a_sample * rows.size:
+            qk, own = self._qk_at(x, rows, columns), np.arange(places.size).reshape(places.shape)
         else:
-            of_sample = _indices(places, x).view(1, sets, count).expand(channels, -1, -1)
-            in_order = of_sample.gather(2, order).view(1, channels, -1)
-            qk = [part.gather(2, in_order).view(order.shape) for part in self.qk_everywhere(x)]
-        return [part.transpose(0, 1) for part in qk], v.transpose(0, 1)
+            qk, own = self.qk_dwconv(self.qk(x)), places
+        reads = _indices(own, x).view(1, sets, -1).expand(channels, -1, -1).gather(2, order)
+        dealt = _read(reads, np.arange(reads.shape[2]).reshape(-1, self.heads).T) if self.heads > 1 else reads
+        reads = torch.stack([reads, dealt]).view(2, 1, channels, -1).expand(-1, 2, -1, -1)
+        q, k = (_samples_first(part, sets) for part in qk.view(2, 2, channels, -1).gather(3, reads).unbind(1))
+        return q, k, _samples_first(v.view(1, channels, -1), sets)
 
     def _qk_at(self, x: Tensor, rows: Places, columns: Places) -> Tensor:
         height, width = x.shape[2:]

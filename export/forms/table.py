@@ -7,47 +7,52 @@ from typing import Any
 
 from torch import nn
 
-from export.forms.channel_attention import LateCosineScores, MergedChannelAttention, TokenOrderStage
-from export.forms.exact_attention import ExactAttention
+from export.forms.channel_attention import LateCosineScores, MergedChannelAttention
+from export.forms.exact_attention import ExactAttention, HistogramBlock, SoftmaxPlusOne
 from export.forms.feed_forward import PaddedFeedForward, UnshuffledFeedForward
 from export.forms.map_layers import PlanarNorm, PlanarTokenBlock, TaskQueryAttention
 from export.forms.sampled_attention import Curves, SampledAttention
 from export.forms.tone_curve import Lookup
+from export.forms.window_attention import MergedFusion, OnePassMapNorm, WindowBlock
 from export.sources.work_size import GuidedUpsampling
 from export.sources.wrapper import copy_of
 from networks.architectures.dark_channel import DarkChannelPrior
+from networks.architectures.dehazeformer import DehazeBlock, MapNorm, SelectiveFusion
 from networks.architectures.histoformer import DualScaleFeedForward
-from networks.layers.common import ChannelAttention, ChannelNorm, CosineScores, GatedFeedForward
+from networks.layers.common import Block, ChannelAttention, ChannelNorm, CosineScores, GatedFeedForward
 from networks.layers.histogram_attention import HistogramAttention
 from networks.layers.task_blocks import TokenAttention, TokenBlock
 from runtime.bundle.choices import Lowering
 
 
-def _histogram_attention(block: HistogramAttention, lowering: Lowering) -> nn.Module:
-    return SampledAttention(block, lowering) if lowering.samples else ExactAttention(block, lowering)
+def _histogram_attention(block: HistogramAttention, lowering: Lowering, for_cpu: bool) -> nn.Module:
+    return SampledAttention(block, lowering, for_cpu) if lowering.samples else ExactAttention(block, lowering)
 
 
 #: A form keeps the names of its block's layers, since precision plans name them. Those layers get their own forms.
-FAST_FORMS: dict[type[nn.Module], Callable[[Any, Lowering], nn.Module]] = {
+FAST_FORMS: dict[type[nn.Module], Callable[[Any, Lowering, bool], nn.Module]] = {
+    Block: lambda block, *_: HistogramBlock(block) if type(block.attention) is HistogramAttention else block,
     HistogramAttention: _histogram_attention,
-    ChannelAttention: lambda block, _: MergedChannelAttention(block),
+    ChannelAttention: lambda block, *_: MergedChannelAttention(block),
     CosineScores: lambda *_: LateCosineScores(),
-    ChannelNorm: lambda block, _: PlanarNorm(block),
-    GatedFeedForward: lambda block, _: PaddedFeedForward(block),
-    DualScaleFeedForward: lambda block, _: UnshuffledFeedForward(block),
-    TokenBlock: lambda block, _: PlanarTokenBlock(block),
-    TokenAttention: lambda block, _: block if block.task_query is None else TaskQueryAttention(block),
-    nn.Sequential: lambda stage, _: TokenOrderStage(stage) if TokenOrderStage.suits(stage) else stage,
+    ChannelNorm: lambda block, *_: PlanarNorm(block),
+    GatedFeedForward: lambda block, *_: PaddedFeedForward(block),
+    DualScaleFeedForward: lambda block, *_: UnshuffledFeedForward(block),
+    DehazeBlock: lambda block, *_: block if block.windows is None else WindowBlock(block),
+    MapNorm: lambda block, *_: OnePassMapNorm(block),
+    SelectiveFusion: lambda block, *_: MergedFusion(block),
+    TokenBlock: lambda block, *_: PlanarTokenBlock(block),
+    TokenAttention: lambda block, *_: block if block.task_query is None else TaskQueryAttention(block),
 }
 #: Their arithmetic stays in FP32 in every graph: long sums, and places in a table.
-FP32_MODULES = (LateCosineScores, PlanarNorm, Curves, Lookup, GuidedUpsampling, DarkChannelPrior)
+FP32_MODULES = (LateCosineScores, SoftmaxPlusOne, PlanarNorm, Curves, Lookup, GuidedUpsampling, DarkChannelPrior)
 
 
-def deployable(network: nn.Module, lowering: Lowering) -> nn.Module:
+def deployable(network: nn.Module, lowering: Lowering, for_cpu: bool = False) -> nn.Module:
     """A copy for a batch of one, which shares the network's weights. With no samples, every rewrite is exact."""
 
     def exchanged(module: nn.Module) -> nn.Module:
-        form = FAST_FORMS[type(module)](module, lowering) if type(module) in FAST_FORMS else module
+        form = FAST_FORMS[type(module)](module, lowering, for_cpu) if type(module) in FAST_FORMS else module
         for name, child in list(form.named_children()):
             if (new := exchanged(child)) is not child:
                 form.set_submodule(name, new)

@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 #: A table is refined to this many entries, so that a pixel takes the nearest and needs no arithmetic of its own.
 FINE_ENTRIES = 4096
-#: Samples are padded to the square of this number, which suits both the binary search and the prefix sums.
+#: Samples are padded to the square of this number, for the prefix sums.
 _SIDE = 64
-#: The padding: beyond every entry, and small enough to subtract without overflow.
-_FAR = 1e30
 
 
-def _count_below(points: Tensor, edges: Tensor) -> Tensor:
+def _count_below(point: Callable[[Tensor], Tensor], points: int, edges: Tensor) -> Tensor:
     """How many of the sorted points lie below each edge: a binary search, in gathers."""
-    padded = F.pad(points, (0, _SIDE**2 - points.shape[-1]), value=_FAR)
-    count = (padded[..., _SIDE**2 // 2 - 1, None] < edges).int() * (_SIDE**2 // 2)
-    for bit in reversed(range((_SIDE**2).bit_length() - 2)):
-        count = torch.where(padded.gather(-1, count + (2**bit - 1)) < edges, count + 2**bit, count)
+    count = torch.zeros_like(edges, dtype=torch.int32)
+    for bit in reversed(range(points.bit_length())):
+        last = torch.minimum(count + (2**bit - 1), count.new_tensor(points - 1))
+        count = torch.where(point(last) < edges, last + 1, count)
     return count
 
 
@@ -30,21 +30,24 @@ def _sums_before(values: Tensor) -> Tensor:
     return (runs @ earlier + (runs.sum(-1) @ earlier)[..., None]).flatten(-2)
 
 
-def tabulate(points: Tensor, values: Tensor, entries: int) -> Tensor:
-    """`points` are ascending and measured in cells. An entry with no sample near it is interpolated."""
-    edges = torch.arange(-1, entries + 1, dtype=points.dtype, device=points.device)
-    below = _count_below(points, edges)
+def tabulate(keys: Tensor, values: Tensor, start: Tensor, scale: Tensor, entries: int) -> Tensor:
+    """The points are (keys - start) x scale: ascending, in cells. An entry with no sample near it is interpolated."""
+
+    def point(index: Tensor) -> Tensor:
+        return (keys.gather(-1, index) - start) * scale
+
+    edges = torch.arange(-1, entries + 1, dtype=keys.dtype, device=keys.device)
+    below = _count_below(point, keys.shape[-1], edges.expand(*keys.shape[:-1], -1))
     sums = _sums_before(values).gather(-1, below)
-    counts = (below[..., 2:] - below[..., :-2]).to(points.dtype)
+    counts = (below[..., 2:] - below[..., :-2]).to(keys.dtype)
     # A window, not a point: where many pixels tie, their values differ, and the table must hold their mean.
     means = (sums[..., 2:] - sums[..., :-2]) / counts.clamp(min=1)
 
     nearest = below[..., 1:-1]
     before = torch.maximum(nearest - 1, nearest.new_tensor(0))
-    after = torch.minimum(nearest, nearest.new_tensor(points.shape[-1] - 1))
-    start, end = points.gather(-1, before), points.gather(-1, after)
-    share = ((edges[1:-1] - start) / (end - start).clamp(min=1)).clamp(0, 1)
-    first = values.gather(-1, before)
+    after = torch.minimum(nearest, nearest.new_tensor(keys.shape[-1] - 1))
+    first, left, right = values.gather(-1, before), point(before), point(after)
+    share = ((edges[1:-1] - left) / (right - left).clamp(min=1)).clamp(0, 1)
     return torch.where(counts > 0, means, first + share * (values.gather(-1, after) - first))
 
 
@@ -54,9 +57,10 @@ def refine(table: Tensor) -> Tensor:
 
 
 class Lookup(nn.Module):
-    """Reads the entry of its channel's refined table that is nearest to each value."""
+    """Reads the entry of its channel's refined table that is nearest to each value of a map. The result is flat."""
 
     def forward(self, v: Tensor, start: Tensor, span: Tensor, table: Tensor) -> Tensor:
-        cell = span / (FINE_ENTRIES - 1)
-        index = ((v - (start - cell / 2)) * (1 / cell)).clamp(0, FINE_ENTRIES - 1).int()
-        return table.gather(-1, torch.maximum(index, index.new_tensor(0)))  # A NaN must not index outside the table.
+        cell = span[..., None] / (FINE_ENTRIES - 1)
+        index = ((v - (start[..., None] - cell / 2)) * (1 / cell)).clamp(0, FINE_ENTRIES - 1).int()
+        index = torch.maximum(index, index.new_tensor(0))  # A NaN must not index outside the table.
+        return table.gather(-1, index.flatten(2))

@@ -28,8 +28,8 @@ from export.forms.map_layers import Filters
 from export.forms.sampled_attention import Curves
 from export.forms.table import FP32_MODULES, deployable
 from export.passes.limits import OPSET
-from export.passes.order import before_the_plan
-from export.passes.shorten_sorts import STABLE
+from export.passes.order import LAYOUT, before_the_plan
+from export.passes.shorten_sorts import STABLE, long_sorts
 from export.sources.onnx_files import fold_constants
 from export.sources.onnx_network import DOMAIN, OnnxNetwork
 from export.sources.wrapper import own_name
@@ -37,6 +37,8 @@ from runtime.bundle.choices import Lowering
 from runtime.errors import ModelError
 from runtime.frames import Size
 
+#: A graph with this metadata key is of a network whose sorts TensorRT would refuse.
+HAD_LONG_SORTS = "fairweather.long_sorts"
 #: Under this key the exporter lists the modules that each node came from, outermost first.
 _SCOPES = "pkg.torch.onnx.name_scopes"
 
@@ -50,13 +52,17 @@ class NetworkGraph:
     lowering: Lowering
 
 
-def network_graph(network: nn.Module, lowering: Lowering, size: Size) -> NetworkGraph:
-    model = trace(form := deployable(network, lowering), size)
+def network_graph(network: nn.Module, lowering: Lowering, size: Size, for_cpu: bool = False) -> NetworkGraph:
+    """Laid out for an engine, or `for_cpu`. Either runs on both."""
+    model = trace(form := deployable(network, lowering, for_cpu), size)
+    model.metadata_props[LAYOUT] = "cpu" if for_cpu else "engine"
     traced, modules = set(map(block_of, model.graph)), {own_name(name): x for name, x in form.named_modules()}
     merged = [name for name, x in modules.items() if isinstance(x, nn.Conv2d | Filters) and name not in traced]
     model.metadata_props[ABSORBED] = " ".join(f"{name}/Conv" for name in merged)
     if not any(isinstance(modules.get(name), Curves) for name in traced):
         lowering = Lowering(shuffles_ties=lowering.shuffles_ties)
+    if lowering.samples or long_sorts(model):
+        model.metadata_props[HAD_LONG_SORTS] = "1"
     return NetworkGraph(before_the_plan(model), lowering)
 
 

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from calibration.graphs import FLOAT, HALF, MOVES_DATA, constant_of, has_static_shapes, inputs_of, shape_of
 from calibration.int8.placement import placement_faults
-from export.passes.limits import LONGEST_SORT, OPSET
+from export.passes.limits import LONGEST_SORT, OPSET, TENSOR_LIMIT
 from export.passes.shorten_sorts import long_sorts
 
 NOT_STATIC = "its shape is not static"
@@ -64,7 +64,7 @@ def faults_of(node: ir.Node) -> Iterator[str]:
     if not has_static_shapes(node) or first.shape is None:
         yield NOT_STATIC
         return
-    if math.prod(shape_of(output)) >= 2**31:
+    if math.prod(shape_of(output)) >= TENSOR_LIMIT:
         yield "a tensor holds fewer than 2^31 elements; use a smaller frame"
     if len(shape_of(output)) > 8:
         yield "a tensor has at most 8 axes"

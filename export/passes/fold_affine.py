@@ -6,12 +6,12 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from calibration.graphs import Builder, constant_of, inputs_of, shape_of, tidy
+from calibration.graphs import Builder, constant_of, inputs_of, is_pointwise, shape_of, tidy
 
 
 def fold_affine(model: ir.Model) -> ir.Model:
     """In place. A layer in INT8 has no constant weights, and keeps the input that its range was measured on."""
-    for node in filter(_is_pointwise, list(model.graph)):
+    for node in filter(is_pointwise, list(model.graph)):
         shifted = _channelwise(inputs_of(node)[0], "Add")
         if shifted is None or (scaled := _channelwise(shifted[0], "Mul")) is None:
             continue
@@ -22,13 +22,6 @@ def fold_affine(model: ir.Model) -> ir.Model:
         node.replace_input_with(1, op.constant(weights * scaled[1][:, None, None], weights.dtype))
         node.replace_input_with(2, op.constant(weights[..., 0, 0] @ shifted[1] + sum(bias), weights.dtype))
     return tidy(model)
-
-
-def _is_pointwise(node: ir.Node) -> bool:
-    if node.op_type != "Conv" or any(constant_of(value) is None for value in inputs_of(node)[1:]):
-        return False
-    is_plain = node.attributes.get_int("group", 1) == 1 and not any(node.attributes.get_ints("pads", ()))
-    return is_plain and shape_of(node.inputs[1])[2:] == (1, 1)
 
 
 def _channelwise(value: ir.Value, op_type: str) -> tuple[ir.Value, NDArray[np.floating]] | None:

@@ -19,10 +19,20 @@ from calibration.fp16.conversion import (
 from calibration.graphs import has_static_shapes
 from calibration.int8.quantise import quantise, unquantised
 from calibration.plan import Plan
+from export.passes.direct_indices import direct_indices
 from export.passes.fold_affine import fold_affine
+from export.passes.group_top_k import MOST_IN_SERIES, group_top_k, serial_sorts
+from export.passes.half_cosines import half_cosines
+from export.passes.half_instance_norms import half_instance_norms
 from export.passes.limits import LONGEST_SORT
+from export.passes.long_averages import long_averages
+from export.passes.pad_in_place import pad_in_place
+from export.passes.share_reductions import share_reductions
 from export.passes.shorten_sorts import long_sorts, shorten_sorts
 from export.passes.split_convolutions import split_convolutions
+
+#: Under this key a graph says whether it is laid out for a "cpu" or an "engine".
+LAYOUT = "fairweather.layout"
 
 
 class Pass(NamedTuple):
@@ -36,6 +46,10 @@ def _without_shapes(model: ir.Model) -> list[ir.Node]:
     return [node for node in model.graph if not has_static_shapes(node)]
 
 
+def _keeping_shapes(rewrite: Callable[[ir.Model], ir.Model]) -> Pass:
+    return Pass(rewrite, "every shape is still known", _without_shapes)
+
+
 def before_the_plan(model: ir.Model) -> ir.Model:
     """In place, on a traced graph. A pass here that renames a layer needs a new plan format."""
     return _run(
@@ -47,9 +61,11 @@ def before_the_plan(model: ir.Model) -> ir.Model:
 
 def deployed_graph(model: ir.Model, plan: Plan | None) -> ir.Model:
     """A copy as it ships under a plan, or in FP32 with none. All that judges or scores a plan runs this graph."""
+    for_cpu = model.metadata_props.get(LAYOUT) == "cpu"
     exact_rewrites = [
-        Pass(fold_affine, "every shape is still known", _without_shapes),
-        Pass(split_convolutions, "every shape is still known", _without_shapes),
+        Pass(group_top_k, f"no TopK of a few values takes over {MOST_IN_SERIES} sorts in series", serial_sorts),
+        *map(_keeping_shapes, (direct_indices, fold_affine, split_convolutions)),
+        *map(_keeping_shapes, (share_reductions, long_averages) if for_cpu else (pad_in_place,)),
     ]
     if plan is None:
         return _run(model.clone(), *exact_rewrites)
@@ -59,6 +75,7 @@ def deployed_graph(model: ir.Model, plan: Plan | None) -> ir.Model:
         Pass(partial(quantise, plan=plan), "the plan's INT8 layers are quantised", partial(unquantised, plan=plan)),
         Pass(partial(mark_fp32, names=in_fp32), "the plan's FP32 nodes stay in FP32", partial(unmarked, names=in_fp32)),
         *exact_rewrites,
+        *map(_keeping_shapes, (half_cosines,) if for_cpu else (half_cosines, half_instance_norms)),
         Pass(to_half, "each node has one precision, and marked arithmetic is in FP32", mistyped_nodes),
     )
 

@@ -73,5 +73,4 @@ def _replace(node: ir.Node, limit: int) -> None:
     values, order = (
         swap_axes(op("Reshape", op("Slice", x, [0], [k], [1]) if k < length else x, shape)) for x in (values, order)
     )
-    outputs = [values, op.cast(order, ir.DataType.INT64)]
-    ir.convenience.replace_nodes_and_values(graph, node, [node], op.nodes, node.outputs, outputs)
+    op.replace(node, values, op.cast(order, ir.DataType.INT64))

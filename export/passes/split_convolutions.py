@@ -12,7 +12,9 @@ def split_convolutions(model: ir.Model) -> ir.Model:
     """In place. A layer in INT8 has no constant weights, and is left as its plan has it."""
     for node in list(model.graph):
         source = node.inputs[0] if node.op_type == "Split" else None
-        if source is not None and node.attributes.get_int("axis", 0) == 1 and (chain := _convolutions_before(source)):
+        chain = _convolutions_before(source) if source and node.attributes.get_int("axis", 0) == 1 else []
+        # Each part reads the whole input, which must not cost more than the copy that it spares.
+        if chain and shape_of(chain[0].inputs[0])[1] <= shape_of(source)[1]:
             _split(node, chain, model.graph)
     return tidy(model)
 
@@ -39,9 +41,7 @@ def _split(split: ir.Node, chain: list[ir.Node], graph: ir.Graph) -> None:
         for node in chain:
             op.name = f"{node.name}/part_{part}"
             arrays = [array[start:end] for value in node.inputs[1:] if (array := constant_of(value)) is not None]
-            attributes = {name: attribute.value for name, attribute in node.attributes.items()}
-            attributes["group"] = 1 if node is chain[0] else end - start
-            x = op("Conv", x, *(op.constant(array, array.dtype) for array in arrays), **attributes)
-            op.nodes[-1].metadata_props.update(node.metadata_props)
+            groups = 1 if node is chain[0] else end - start
+            x = op.like(node, x, *(op.constant(array, array.dtype) for array in arrays), group=groups)
         results.append(x)
-    ir.convenience.replace_nodes_and_values(graph, split, [split], op.nodes, split.outputs, results)
+    op.replace(split, *results)

@@ -25,6 +25,9 @@ def take_frames(model: ir.Model, formats: Formats) -> ir.Model:
     graph.inputs[0] = frame
 
     op = Builder(graph, "output")
+    # Both outputs read the result in the order that it leaves in, so that one kernel makes them.
+    result = _swap_red_and_blue(op, result) if formats.output == "bgr" else result
+    result = op("Squeeze", result if formats.output == "tensor" else op("Transpose", result, perm=[0, 2, 3, 1]), [0])
     restored, finite = _pack(op, result, formats), _all_finite(op, result)
     graph.extend(op.nodes)
     restored.name, finite.name = "restored", "finite"
@@ -70,15 +73,14 @@ def _unpack_yuv(op: Builder, pixels: ir.Value, formats: Formats, size: Size) -> 
 
 
 def _pack(op: Builder, result: ir.Value, formats: Formats) -> ir.Value:
-    planes = op("Clip", result, op.constant(0), op.constant(1))
+    clipped = op("Clip", result, op.constant(0), op.constant(1))
     if formats.output == "tensor":
-        return op("Squeeze", planes, [0])
-    planes = _swap_red_and_blue(op, planes) if formats.output == "bgr" else planes
-    levels = op("Round", op("Mul", planes, op.constant(255)))  # Rounded here, since the cast truncates.
-    return op("Cast", op("Transpose", op("Squeeze", levels, [0]), perm=[1, 2, 0]), to=int(ir.DataType.UINT8))
+        return clipped
+    levels = op("Round", op("Mul", clipped, op.constant(255)))  # Rounded here, since the cast truncates.
+    return op("Cast", levels, to=int(ir.DataType.UINT8))
 
 
 def _all_finite(op: Builder, result: ir.Value) -> ir.Value:
     """1 if every value is finite. Each is tested before the reduction, which may drop a NaN and takes no bool."""
     each = op.cast(op("Less", op("Abs", result), op.constant(np.finfo(np.float32).max)), FLOAT)
-    return op.cast(op("Reshape", op("ReduceMin", each, [0, 1, 2, 3], keepdims=1), [1]), ir.DataType.INT32)
+    return op.cast(op("ReduceMin", op("ReduceMin", each, [1, 2], keepdims=0), [0], keepdims=1), ir.DataType.INT32)

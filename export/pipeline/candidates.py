@@ -244,7 +244,7 @@ class Finder:
     def _export(self, lowering: Lowering, size: Size) -> NetworkGraph:
         logger.info(f"Exporting {size}")
         with self.timed("export"):
-            graph = network_graph(self.job.network, lowering, size)
+            graph = network_graph(self.job.network, lowering, size, for_cpu=not self.is_for_gpu)
         graph.model.metadata_props[CONVENTIONS] = json.dumps(asdict(self.job.request.conventions))
         return graph
 

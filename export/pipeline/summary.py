@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from calibration.int8.findings import FINDINGS, Findings
 from export.engines.targets import BOARDS
+from export.pipeline.estimate import describe_estimate
 from runtime.bundle.folder import Bundle
 
 
@@ -41,7 +42,7 @@ def summarise(bundle: Bundle, engines: str = "") -> str:
     if manifest.graphs[0].proof.own_frames and not manifest.graphs[0].private_frames:
         lines.append("The bundle holds frames of yours, as --keep-frames asks")
     lines += [f"Fallback {x.name!r} passed too: {x.precision.upper()}, {x.lowering}" for x in manifest.fallbacks]
-    lines += [engines] if engines else []
+    lines += filter(None, [engines, describe_estimate(bundle)])
     if manifest.target in BOARDS and not manifest.graphs[0].engines:
         lines.append(f"Copy the bundle to the board, and finish it there with:\n  {bundle.finishing_command()}")
     return "\n".join(lines)

@@ -31,22 +31,32 @@ def has_cuda_provider() -> bool:
     return _CUDA in onnxruntime.get_available_providers()
 
 
-def session_options() -> Any:
+def session_options(saves_memory: bool = True) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
     # No single block of memory for the whole graph: it would come on top of the first run's, and double the peak.
     options.enable_mem_pattern = False
+    if saves_memory:
+        # Free each map after its last reader. By default it is kept for a later one of its shape, however much later.
+        options.enable_mem_reuse = False
+        # Run nodes in the order written. The default leaves side branches to the end, and keeps every map they read.
+        options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
     # Run Q/DQ as written, as the gate judged it. The CPU's integer kernels can saturate.
     options.add_session_config_entry("session.disable_quant_qdq", "1")
     return options
 
 
+def options_for(path: Path) -> Any:
+    """Saving memory halves the peak of a graph that sorts, in the same time. It slows others by up to 8%."""
+    return session_options(saves_memory=b"TopK" in path.read_bytes())
+
+
 def open_graph(path: Path, gpu: Gpu | None, options: Any = None) -> Any:
     import onnxruntime
 
-    options, providers, advice = options or session_options(), list[Any](["CPUExecutionProvider"]), ""
+    options, providers, advice = options or options_for(path), list[Any](["CPUExecutionProvider"]), ""
     if gpu:
         if hasattr(onnxruntime, "preload_dlls"):  # From 1.21. It finds the CUDA and cuDNN that pip installed.
             onnxruntime.preload_dlls()

@@ -13,7 +13,7 @@ from benchmarks.subjects.subject import open_subject
 from benchmarks.timing import runs
 from benchmarks.timing.cases import bundle_cases, our_cases
 from benchmarks.timing.cuda_graph import half_form
-from benchmarks.timing.graph_cost import costs, lower_bounds
+from benchmarks.timing.graph_tables import costs
 from benchmarks.timing.harness import OUT_OF_MEMORY, Case, time_cases
 from benchmarks.timing.latency_table import latency_rows
 from calibration.graphs import Builder, tidy
@@ -103,29 +103,19 @@ def test_a_gpus_times_are_never_divided_by_a_cpus():
     assert [row["times_eager"] for row in rows] == [1, None, 3]
 
 
-def test_costs_and_bounds_of_a_graph_that_can_be_counted_by_hand():
+def test_the_costs_of_a_graph_that_can_be_counted_by_hand():
     x = ir.val("x", ir.DataType.FLOAT16, (1000, 2000))
     op = Builder(graph := ir.Graph([x], [], nodes=[], opset_imports={"": 20}, name="g"), "block")
     square = op("MatMul", x, op("Transpose", x, perm=[1, 0]))
     _, order = op.multiple(2, "TopK", op("Transpose", square, perm=[1, 0]), [100], axis=1)
     graph.outputs.append(op("GatherElements", square, order, axis=1))
     graph.extend(op.nodes)
-    found = costs(model := tidy(ir.Model(graph, ir_version=10)))
-    assert found == {
-        "millions_sorted": 0.1,
-        "millions_scanned": 0.9,
-        "mb_moved": 5.2,
-        "gflop": 4,
-        "peak_activation_mb": 6,
-    }
-    assert {row["gpu"]: row["fp16_bound_ms"] for row in lower_bounds(model)}["Jetson Orin Nano 8 GB"] == 0.4
+    assert costs(tidy(ir.Model(graph, ir_version=10))) == {"millions_sorted": 0.1, "millions_scanned": 0.9, "gflop": 4}
 
 
 def test_the_graph_and_growth_commands(tmp_path):
     checkpoint, sizes = save(small("aodnet"), tmp_path / "a.safetensors"), ["--size", "64x48"]
-    assert all(
-        x in run_main("benchmarks.graph", checkpoint, *sizes, "--profile") for x in ("Bounds, not", "stock", "Conv")
-    )
+    assert all(x in run_main("benchmarks.graph", checkpoint, *sizes, "--profile") for x in ("sampled", "stock", "Conv"))
     run_main("benchmarks.growth", checkpoint, *sizes, "--seconds", 0.05, "--plot", tmp_path / "a.png")
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
 

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from torch import nn
 
 from calibration.fp16.accumulators import Accumulator
@@ -18,6 +19,7 @@ LAYERS = {
     "grouped": lambda: nn.Conv2d(20, 8, 3, groups=4, bias=False),
     "transposed": lambda: nn.ConvTranspose2d(20, 5, 4, 2, 1),
     "transposed, with an odd kernel": lambda: nn.ConvTranspose2d(20, 5, 3, 2, 1, 1),
+    "computed weights": lambda: Function(lambda x: F.conv2d(x, x[0, :, 0, :5].T[..., None, None] / 8)),
     "linear": lambda: nn.Linear(21, 5),
 }
 

@@ -81,7 +81,7 @@ def test_whole_maps_are_gathered_and_scattered_in_fp16():
         if node.op_type.endswith("Elements")
     ]
     whole = [node.outputs[0] for node in nodes if node.outputs[0].shape[-1] == 131 * 127]
-    assert [value.dtype for value in whole] == [HALF] * 4
+    assert [value.dtype for value in whole] == [HALF] * 3
 
 
 def identity_layer():

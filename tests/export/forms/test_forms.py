@@ -1,18 +1,15 @@
 """Block by block in float64, where there is no chaos to hide a fault."""
 
 import numpy as np
-import onnx_ir as ir
 import pytest
 import torch
-from onnx.reference import ReferenceEvaluator
 from torch import nn
 
 import networks
 import weather
 from calibration.plan import ABSORBED
-from export.forms import sampled_attention
 from export.forms.exact_attention import ExactAttention
-from export.forms.sampled_attention import SampledAttention
+from export.forms.sampled_attention import Curves, SampledAttention
 from export.forms.sampling import Sampling
 from export.forms.table import FAST_FORMS, deployable
 from export.forms.tone_curve import tabulate
@@ -20,12 +17,13 @@ from export.forms.tracing import network_graph, trace
 from export.passes.fold_affine import fold_affine
 from export.passes.order import deployed_graph
 from export.passes.shorten_sorts import shorten_sorts
+from networks.architectures.dehazeformer import DehazeBlock, MapNorm, SelectiveFusion, WindowAttention
 from networks.layers.common import Block, ChannelAttention, ChannelNorm, CosineScores, GatedFeedForward
 from networks.layers.histogram_attention import HistogramAttention
 from networks.layers.task_blocks import TokenBlock
 from runtime.bundle.choices import EXACT, LEAN, THOROUGH, Lowering
 from runtime.frames import Size
-from tests.helpers import SMALL_NETWORKS, TRAINED, Function, run_graph, small, trained
+from tests.helpers import SMALL_NETWORKS, TRAINED, Function, evaluate, relative_error, run_graph, small, trained
 
 #: The root-mean-square error of a sampled block's output, as a share of that output.
 SAMPLED_TOLERANCE = 0.05
@@ -36,10 +34,6 @@ def no_gradients():
     torch.manual_seed(0)
     with torch.no_grad():
         yield
-
-
-def relative_error(result, expected):
-    return float((result - expected).norm() / expected.norm())
 
 
 @pytest.mark.parametrize(("channels", "heads", "size"), [(8, 1, (12, 10)), (12, 4, (7, 9)), (9, 3, (5, 5))])
@@ -61,7 +55,6 @@ def test_every_exact_rewrite_leaves_the_network_as_it_was(name):
 
 @pytest.mark.parametrize("name", ["removeweather", "histoformer", "local-global"])
 def test_the_last_rewrites_of_the_graph_leave_its_blocks_as_they_were(name):
-    """In float64, through ONNX's own evaluator: ONNX Runtime has no such convolution."""
     block = next(module for module in small(name).modules() if isinstance(module, Block)).double()
     for parameter in block.parameters():
         parameter.add_(0.3 * torch.randn_like(parameter))
@@ -70,10 +63,9 @@ def test_the_last_rewrites_of_the_graph_leave_its_blocks_as_they_were(name):
     model, x = network_graph(network, EXACT, Size(6, 5)).model, torch.rand(1, 3, 5, 6)
     rewritten = deployed_graph(model, None)
     assert any("/part_1/" in node.name for node in rewritten.graph)
-    assert any("/folded/" in key for key in fold_affine(model).graph.initializers) == (name == "removeweather")
-    (result,) = ReferenceEvaluator(ir.to_proto(rewritten)).run(None, {"image": x.numpy()})
+    assert any("/folded/" in key for key in fold_affine(model).graph.initializers) == (name != "histoformer")
     # The exporter stores a norm's epsilon in float32.
-    assert relative_error(torch.tensor(result), network(x)) < 1e-7
+    assert relative_error(evaluate(rewritten, x), network(x)) < 1e-7
 
 
 @pytest.mark.parametrize(
@@ -87,7 +79,7 @@ def test_each_block_takes_the_samples_that_its_size_warrants(pixels, heads, lean
 def test_hidden_channels_are_padded_for_tensor_cores():
     block, x = nn.Sequential(GatedFeedForward(64, bias=True)).double(), torch.randn(1, 64, 5, 5).double()
     padded = deployable(block, EXACT)
-    assert padded[0].project_out.weight.shape[1] == 192
+    assert padded[0].project_out.weight.shape[1] == 176
     assert relative_error(padded(x), block(x)) < 1e-12
 
 
@@ -111,18 +103,18 @@ def test_each_sampled_block_is_close_to_the_reference(lowering, trained_blocks):
     assert len(errors) >= 2 and 0 < max(errors) < SAMPLED_TOLERANCE, errors
 
 
-def test_q_and_k_at_the_samples_alone_are_the_same(trained_blocks, monkeypatch):
+def test_q_and_k_at_the_samples_alone_are_the_same(trained_blocks):
     block, x = trained_blocks[1]
-    dense = SampledAttention(block, LEAN)(x)
-    monkeypatch.setattr(sampled_attention, "_COST_OF_A_SAMPLE", 0)
-    assert relative_error(SampledAttention(block, LEAN)(x), dense) < 1e-10
+    dense, at_samples = (SampledAttention(block, LEAN) for _ in range(2))
+    dense.cost_of_a_sample, at_samples.cost_of_a_sample = np.inf, 0
+    assert relative_error(at_samples(x), dense(x)) < 1e-10
 
 
 def test_a_table_entry_is_its_neighbours_mean_or_else_interpolated():
     rng = np.random.default_rng(0)
     points = np.sort(np.concatenate([rng.uniform(-5, 300, 2000), np.full(1000, 500.5), rng.uniform(900, 1000, 840)]))
     values = rng.normal(size=3840)
-    table = tabulate(torch.tensor(points)[None], torch.tensor(values)[None], 1024)[0].numpy()
+    table = tabulate(torch.tensor(points)[None] / 4 + 3, torch.tensor(values)[None], 3, 4, 1024)[0].numpy()
     for entry in range(1024):
         near = values[(points >= entry - 1) & (points < entry + 1)]
         assert table[entry] == pytest.approx(near.mean() if near.size else np.interp(entry, points, values), abs=1e-9)
@@ -156,4 +148,23 @@ def test_a_graph_says_which_lowering_it_came_out_in_and_which_layers_it_merged()
 @pytest.mark.parametrize("name", SMALL_NETWORKS)
 def test_no_block_with_a_fast_form_is_left(name):
     always = {HistogramAttention, ChannelAttention, CosineScores, ChannelNorm, GatedFeedForward, TokenBlock}
+    always |= {MapNorm, SelectiveFusion}
     assert always <= set(FAST_FORMS) and not always & set(map(type, deployable(small(name), LEAN).modules()))
+
+
+@pytest.mark.parametrize(("channels", "heads", "shifted"), [(24, 2, False), (16, 2, True), (15, 3, True)])
+def test_a_window_block_is_the_reference_whatever_its_heads_width(channels, heads, shifted):
+    block, x = DehazeBlock(channels, 2, WindowAttention(heads, shifted)).double(), torch.randn(1, channels, 19, 24)
+    for parameter in block.parameters():
+        parameter.add_(0.3 * torch.randn_like(parameter))
+    assert relative_error(deployable(block, EXACT)(x.double() + 5), block(x.double() + 5)) < 1e-12
+
+
+def test_a_pixel_in_both_tails_gets_one_result():
+    """A scatter may write them in either order."""
+    v, tails = torch.zeros(1, 2, 3840), torch.zeros(1, 2, 8)
+    tails[0, 0, 0], tails[0, 1, 4:] = -1, 1
+    at_tails = torch.rand(1, 2, 8)
+    *_, results = Curves(256)(v, torch.rand(1, 2, 3840), tails, at_tails)
+    assert len(results[0, 0, 1:].unique()) == 1
+    assert results[0, 0, 0] == at_tails[0, 0, 0] and torch.equal(results[0, 1], at_tails[0, 1])

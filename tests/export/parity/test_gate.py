@@ -25,7 +25,7 @@ from runtime.errors import ParityError
 from tests.helpers import TRAINED, halve_red, noise, trained
 
 #: Large enough for each network to have maps that are sampled.
-SIZES = {"starter": (640, 400), "histoformer-small": (256, 160)}
+SIZES = {"starter": (640, 400), "histoformer-small": (192, 128)}
 
 
 @pytest.fixture(scope="module", params=TRAINED)
@@ -113,12 +113,12 @@ def clamped_to_the_sample(network, monkeypatch):
     def mix(self, x):
         if not self.sampling.samples(x[0, 0].numel(), self.heads):
             return super(SampledAttention, self).mix(x)
-        v = self.v_dwconv(self.v(x)).flatten(2)
-        qk, samples = self._sample(x, v)
-        q1, k1, q2, k2, sample = (part[:1] for part in (*qk, samples))
+        v = self.v_dwconv(self.v(x))
+        q, k, samples = self._sample(x, v.flatten(2))
+        q, k, sample = (part[:: len(samples)] for part in (q, k, samples))
         start, span = sample[..., :1], (sample[..., -1:] - sample[..., :1]).clamp(min=1e-12)
-        product = self.path(q1, k1, sample, True) * self.path(q2, k2, sample, False)
-        return self.lookup(v, start, span, refine(tabulate((sample - start) * (1023 / span), product, 1024)))
+        product, _ = self._both_paths(q, k, sample, sample[..., [0, -1]], x[0, 0].numel())
+        return self.lookup(v, start, span, refine(tabulate(sample, product, start, 1023 / span, 1024)))
 
     monkeypatch.setattr(SampledAttention, "mix", mix)
     return through(deployable(network, THOROUGH))

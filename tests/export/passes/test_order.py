@@ -13,7 +13,11 @@ INT8 = Plan(layers={"layers.0/Conv": Layer(precision="int8", range=1.0), "networ
 
 def graph():
     layer = halve_red().layers[0]
-    return trace(Function(lambda x, layer: layer(2 * x).flatten(2).sort().values.exp(), layer), Size(80, 60))
+
+    def sort_and_top(x, layer):
+        return layer(2 * x).flatten(2).sort().values.exp() + x.flatten().repeat(3).topk(2).values.sum()
+
+    return trace(Function(sort_and_top, layer), Size(80, 60))
 
 
 def forget_a_shape(model):
@@ -33,6 +37,8 @@ def mix_types(model):
         ("keep_picture_in_fp32", None, "the picture is rounded only"),
         ("quantise", None, "INT8 layers are quantised"),
         ("mark_fp32", None, "FP32 nodes stay"),
+        ("group_top_k", None, "sorts in series"),
+        ("half_cosines", forget_a_shape, "every shape"),
         ("fold_affine", forget_a_shape, "every shape"),
         ("split_convolutions", forget_a_shape, "every shape"),
         ("to_half", mix_types, "one precision"),

@@ -98,7 +98,7 @@ def test_both_lowerings_build(asked, taken, tmp_path):
 
 
 def test_a_failing_sampled_lowering_gives_way_only_under_auto(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(Lookup, "forward", lambda self, v, start, *_: v + start + 3)
+    monkeypatch.setattr(Lookup, "forward", lambda self, v, start, *_: v.flatten(2) + start + 3)
     with pytest.raises(ParityError, match=r"sampled graph fails the parity gate: frame 'fog': PSNR is [\d.]+ dB"):
         build_module(attention_network(), tmp_path / "b", sort="sampled", **LARGE)
     assert list(tmp_path.iterdir()) == []

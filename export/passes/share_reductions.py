@@ -1,0 +1,21 @@
+"""Reduce(x, axes=[1]) becomes Reduce(x, axes=[0, 1]) for a batch of one.
+
+ONNX Runtime shares a reduction between threads by the axes before it, so the first form gets only one thread.
+"""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from calibration.graphs import Builder, constant_of, name_of, shape_of, tidy
+
+
+def share_reductions(model: ir.Model) -> ir.Model:
+    """In place."""
+    for node in model.graph:
+        axes = constant_of(node.inputs[-1]) if node.op_type in ("ReduceMean", "ReduceSum") else None
+        if axes is None or axes.tolist() != [1] or not node.attributes.get_int("keepdims", 1):
+            continue
+        if shape_of(node.inputs[0])[0] == 1:
+            node.replace_input_with(1, Builder(model.graph, f"{name_of(node)}/shared").constant([0, 1], "int64"))
+    return tidy(model)
