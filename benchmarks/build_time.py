@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.report.machine import save_results
-from export.pipeline.request import DEFAULT_GATE_FRAMES, Request
+from export.pipeline.request import CHOICES, DEFAULT_GATE_FRAMES, Request
 from runtime.errors import run_command
 from runtime.frames import parse_size
 
@@ -42,7 +42,7 @@ def main() -> None:
     parser.add_argument("checkpoint", help="a file, 'starter', or the name of a network to build with random weights")
     parser.add_argument("--size", default="1280x720", metavar="WxH")
     parser.add_argument("--precision", choices=("fp16", "int8"), default="fp16")
-    parser.add_argument("--sort", choices=("auto", "exact", "sampled"), default="auto")
+    parser.add_argument("--sort", choices=CHOICES["sort"], default="auto")
     parser.add_argument("--gate-frames", type=int, default=DEFAULT_GATE_FRAMES, metavar="N")
     parser.add_argument("--frames", type=Path, metavar="DIR")
     parser.add_argument("--out", type=Path, metavar="DIR", help="keep the bundle here")

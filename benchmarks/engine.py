@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import get_args
 
 from benchmarks import arguments
-from runtime.bundle.choices import EXACT, LEAN, Precision
+from runtime.bundle.choices import LOWERINGS, Precision
 from runtime.errors import require, run_command
 from runtime.files import write_whole
 
@@ -17,7 +17,7 @@ def main() -> None:
     add = parser.add_argument
     add("--size", type=arguments.size, action="append", metavar="WxH", help="default: the bundle's, else 1280x720")
     add("--precision", type=str.lower, choices=get_args(Precision), help="default: the bundle's, else fp16")
-    add("--sort", choices=("exact", "sampled"), help="for a model; default: sampled")
+    add("--sort", choices=LOWERINGS, help="for a model; default: sampled")
     add("--no-stock", action="store_true", help="leave out the stock export, which can take minutes")
     add("--plot", type=Path, default=Path("engine.png"), metavar="FILE.png", help="default: engine.png")
     args = parser.parse_args()
@@ -43,7 +43,7 @@ def main() -> None:
                 ours = list_bundle(bundle, size, args.precision)
             else:
                 assert subject is not None
-                ours = list_model(subject, size, EXACT if args.sort == "exact" else LEAN, args.precision or "fp16")
+                ours = list_model(subject, size, LOWERINGS[args.sort or "sampled"], args.precision or "fp16")
             stock = [] if args.no_stock else [list_stock(subject, size, ours)]
             drawn[title := f"{label} at {size}"] = ours
             for table in tables.engine_tables(title, ours, *stock):

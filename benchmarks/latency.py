@@ -9,7 +9,7 @@ from export.pipeline.request import DEFAULT_SIZE
 from runtime.bundle.choices import Precision
 from runtime.errors import require, run_command
 
-_CASES = ("eager", "compile", "form", "stock", "exact", "sampled")
+_CASES = ("eager", "compile", "form", "stock", "exact", "sampled", "coarse")
 
 
 def main() -> None:
@@ -18,7 +18,7 @@ def main() -> None:
     arguments.add_timing_arguments(parser, seconds=30)
     add = parser.add_argument
     add("--size", type=arguments.size, action="append", metavar="WxH", help="default: the bundle's, else 1280x720")
-    add("--cases", nargs="+", choices=_CASES, default=_CASES, help="default: all. The last two are our lowerings")
+    add("--cases", nargs="+", choices=_CASES, default=_CASES, help="default: all. The last three are our lowerings")
     add("--precision", nargs="+", type=str.lower, choices=get_args(Precision), help="default: fp32, or all on a GPU")
     args = parser.parse_args()
 

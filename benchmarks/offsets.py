@@ -1,10 +1,11 @@
-"""Put the sampled lowering through the gate with its samples at several other pixels. It needs trained weights."""
+"""Put an approximate lowering through the gate with its samples at several other pixels. It needs trained weights."""
 
 from __future__ import annotations
 
 from benchmarks import arguments
 from export.pipeline.request import DEFAULT_SIZE
 from runtime.arguments import positive_int
+from runtime.bundle.choices import LOWERINGS
 from runtime.errors import require, run_command
 
 
@@ -14,6 +15,7 @@ def main() -> None:
     parser.add_argument("--size", type=arguments.size, default=DEFAULT_SIZE, metavar="WxH", help="default: 1280x720")
     parser.add_argument("--count", type=positive_int, default=4, metavar="N", help="default: 4")
     parser.add_argument("--precision", choices=("fp32", "fp16"), default="fp32")
+    parser.add_argument("--sort", choices=("coarse", "sampled"), default="sampled")
     args = parser.parse_args()
 
     require(*arguments.EXTRAS)
@@ -22,7 +24,9 @@ def main() -> None:
     from benchmarks.subjects.subject import open_subject
 
     with Results(args.json, args.html) as results:
-        results.add(gate_offsets(open_subject(args.source), args.size, args.count, args.precision))
+        results.add(
+            gate_offsets(open_subject(args.source), args.size, LOWERINGS[args.sort], args.count, args.precision)
+        )
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from typing import get_args
 
 from benchmarks import arguments
 from runtime.arguments import positive_int
-from runtime.bundle.choices import EXACT, LEAN, Precision
+from runtime.bundle.choices import LOWERINGS, Precision
 from runtime.errors import require, run_command
 from runtime.media.sources import open_frames
 from runtime.restorer import Restorer
@@ -24,8 +24,8 @@ def main() -> None:
     add("--pairs", type=Path, nargs="+", action="append", default=[], metavar="DIR", help="a set, or DEGRADED CLEAN")
     add("--channel", type=str.lower, choices=("rgb", "y"), default="rgb", help="default: rgb")
     add("--precision", nargs="*", type=str.lower, choices=get_args(Precision), help="default: fp32, fp16, a bundle's")
-    add("--sort", choices=("exact", "sampled"), default="sampled", help="with no bundle to say; default: sampled")
-    add("--video", type=Path, metavar="VIDEO|DIR", help="measure flicker on it, for both lowerings")
+    add("--sort", choices=LOWERINGS, default="sampled", help="with no bundle to say; default: sampled")
+    add("--video", type=Path, metavar="VIDEO|DIR", help="measure flicker on it, for each lowering")
     add("--video-frames", type=positive_int, default=30, metavar="N", help="default: 30")
     args = parser.parse_args()
     if not args.pairs and not args.video:
@@ -40,10 +40,7 @@ def main() -> None:
 
     sets, (subject, bundle) = list(map(scores.two_folders, args.pairs)), open_arguments(args)
     usual = get_args(Precision)[: 3 if bundle and bundle.manifest.precision == "int8" else 2]
-    precisions, lowering = (
-        usual if args.precision is None else args.precision,
-        LEAN if args.sort == "sampled" else EXACT,
-    )
+    precisions, lowering = usual if args.precision is None else args.precision, LOWERINGS[args.sort]
     label = subject.label if subject else args.source
     note = _NOTE
     if subject and has_histogram_attention(subject.whole):

@@ -33,7 +33,7 @@ def _parser() -> argparse.ArgumentParser:
     choose("--target", "default: rtx3090; local is whichever GPU this machine has")
     choose("--tensorrt", "default: the one that can build for the target here")
     choose("--precision", "default: fp16, or fp32 for the cpu")
-    choose("--sort", "default: auto, which is sampled wherever that passes the gate")
+    choose("--sort", "default: auto, the fastest lowering that passes the gate")
     choose("--candidate", "make the engine from this graph; default: the fastest that passes on the GPU")
     add("--frames", type=Path, metavar="DIR|VIDEO", help="your own frames, for calibration and the gate")
     add("--keep-frames", action="store_true", help="store three of them in the bundle, in place of built-in goldens")
@@ -83,7 +83,7 @@ def main() -> None:
     from export.pipeline.summary import summarise
 
     built = build(request)
-    print(summarise(built.bundle, built.engines))
+    print(summarise(built.bundle, built.engines, request))
 
 
 if __name__ == "__main__":

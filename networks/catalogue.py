@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from networks.architectures.aodnet import AodNet
-from networks.architectures.compact import CompactHistoformer
+from networks.architectures.compact import CompactConfig, CompactHistoformer
 from networks.architectures.dehazeformer import DehazeFormer
 from networks.architectures.gcanet import GcaNet
 from networks.architectures.histoformer import Histoformer
@@ -32,6 +32,9 @@ def _removeweather(**settings: Any) -> Callable[[], Network]:
 #: Untrained networks by name. The letters are the rows of the multi-weather paper's Table 4; row (e) is the whole.
 PRESETS: dict[str, Callable[[], Network]] = {
     **{network.name: network for network in NETWORKS},
+    # Students. The family's third and largest size is the starter's, "compact-histoformer".
+    "compact-small": lambda: CompactHistoformer(CompactConfig((16, 32, 48, 64), (1, 1, 1, 0), (0, 0, 0, 1))),
+    "compact-medium": lambda: CompactHistoformer(CompactConfig((24, 48, 64, 96), (1, 1, 1, 0), (0, 0, 1, 1))),
     # The size that the dehazing paper's text gives its network: that of DehazeFormer-T.
     "local-global-tiny": lambda: LocalGlobalDehazer(LocalGlobalConfig(8, (4, 4, 4, 6), local_widths=(16, 32, 64))),
     "removeweather-paper": _removeweather(multi_scale_feed_forward=True, summed_queries=True),

@@ -34,6 +34,7 @@ from networks.architectures.histoformer import Histoformer
 from networks.architectures.local_global import LocalGlobalConfig, LocalGlobalDehazer
 from networks.architectures.removeweather import RemoveWeather, RemoveWeatherConfig
 from networks.architectures.unet import UNetConfig
+from networks.layers.histogram_attention import HistogramAttention
 from runtime.bundle.choices import LEAN
 from runtime.bundle.formats import Formats
 from runtime.frames import Size
@@ -108,6 +109,13 @@ class Function(nn.Module):
 
     def forward(self, x):
         return self.function(x, *self.layers)
+
+
+def two_attentions(share=0.01):
+    """The second can be coarse, and adds this share of its result."""
+    torch.manual_seed(0)
+    blocks = (HistogramAttention(3, 1) for _ in range(2))
+    return Function(lambda x, first, second: x + share * second(x + 0.01 * first(x)), *blocks)
 
 
 def halve_red():

@@ -15,7 +15,7 @@ MAY_IMPORT = {
     "weather": set(),
     "calibration": {"runtime"},
     "export": {"runtime", "networks", "weather", "calibration"},
-    "training": {"networks", "runtime", "weather"},
+    "training": {"networks", "runtime", "weather", "export"},
     "benchmarks": OURS,
 }
 MODULES = {

@@ -49,6 +49,14 @@ def test_a_bundle_of_format_2_serves_reports_and_takes_an_engine(tmp_path):
     assert (manifest.precision, manifest.work_size.width) == ("int8", 24) and manifest.graphs[0].engines
 
 
+def test_a_bundle_of_format_3_serves_and_takes_an_engine(tmp_path):
+    folder = shutil.copytree(FIXTURES / "bundle-format-3", tmp_path / "bundle")
+    assert "32x24 passed" in run_main("runtime.verify", folder, "--backend", "cpu")
+    run_main("export.build_engine", folder, "--target", "rtx3090", "--tensorrt", "rtx")
+    manifest = Bundle(folder).manifest
+    assert manifest.graphs[0].engines and (manifest.lowering, list(manifest.candidates)) == (EXACT, ["fp16", "careful"])
+
+
 def test_that_bundles_plan_gives_the_same_weights_again(tmp_path):
     stored = Bundle(FIXTURES / "bundle-format-2")
     options = {"size": "32x24", "work_size": "24x16", "target": "cpu", "gate_frames": 1}

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import io
 import math
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -81,16 +82,34 @@ def validation_frames(scenes: Sequence[Scene]) -> Iterator[tuple[str, Frame, Fra
             yield kind, add_weather(clean, kind, rng), clean
 
 
+#: From a scene and a side to a square input and its target.
+Sample = Callable[[Scene, int, np.random.Generator], list[Frame]]
+
+
+def pair_of_crops(scene: Scene, side: int, rng: np.random.Generator) -> list[Frame]:
+    if (item := scene.read()).clean is not None:
+        # Shrinking a pair shrinks its streaks too, so half of the crops stay at the camera's own scale.
+        return crop([item.frame, item.clean], side, rng, native=rng.random() < 0.5)
+    (clean,) = crop([vary_colours(item.frame, rng)], side, rng, native=rng.random() < 0.15)
+    kind = str(rng.choice(list(WEATHER_SHARES), p=list(WEATHER_SHARES.values())))
+    degraded = add_weather(clean, kind, rng)
+    if kind != "clear" and rng.random() < 0.3:
+        degraded = _compress(degraded, quality=int(rng.integers(70, 96)))
+    return [degraded, clean]
+
+
 class Batches(torch.utils.data.Dataset[tuple[Tensor, Tensor]]):
     """One process's share of each step's batch. It depends on the step alone, so a resumed run sees the same data."""
 
-    def __init__(self, scenes: Sequence[Scene], recipe: Recipe, rank: int = 0, processes: int = 1) -> None:
-        self.scenes, self.recipe = scenes, recipe
+    def __init__(
+        self, scenes: Sequence[Scene], recipe: Recipe, rank: int = 0, processes: int = 1, sample: Sample = pair_of_crops
+    ) -> None:
+        self.scenes, self.recipe, self.sample = scenes, recipe, sample
         self.slots = range(rank, recipe.batch, processes)
         self.steps_per_epoch = math.ceil(len(scenes) / recipe.batch)
 
     def __len__(self) -> int:
-        return self.recipe.epochs * self.steps_per_epoch
+        return sys.maxsize if self.recipe.minutes else self.recipe.epochs * self.steps_per_epoch
 
     def __getitem__(self, step: int) -> tuple[Tensor, Tensor]:
         seed, (epoch, position) = self.recipe.seed, divmod(step, self.steps_per_epoch)
@@ -99,24 +118,12 @@ class Batches(torch.utils.data.Dataset[tuple[Tensor, Tensor]]):
         samples = []
         for slot in self.slots:
             scene = self.scenes[order[(position * self.recipe.batch + slot) % len(order)]]
-            samples.append(_sample(scene, side, np.random.default_rng([seed, 3, step, slot])))
+            samples.append(self.sample(scene, side, np.random.default_rng([seed, 3, step, slot])))
         degraded, clean = torch.from_numpy(np.stack(samples, axis=1)).permute(0, 1, 4, 2, 3) / 255
         return degraded, clean
 
 
-def _sample(scene: Scene, side: int, rng: np.random.Generator) -> list[Frame]:
-    if (item := scene.read()).clean is not None:
-        # Shrinking a pair shrinks its streaks too, so half of the crops stay at the camera's own scale.
-        return _crop([item.frame, item.clean], side, rng, native=rng.random() < 0.5)
-    (clean,) = _crop([_vary_colours(item.frame, rng)], side, rng, native=rng.random() < 0.15)
-    kind = str(rng.choice(list(WEATHER_SHARES), p=list(WEATHER_SHARES.values())))
-    degraded = add_weather(clean, kind, rng)
-    if kind != "clear" and rng.random() < 0.3:
-        degraded = _compress(degraded, quality=int(rng.integers(70, 96)))
-    return [degraded, clean]
-
-
-def _crop(frames: Sequence[Frame], side: int, rng: np.random.Generator, native: bool) -> list[Frame]:
+def crop(frames: Sequence[Frame], side: int, rng: np.random.Generator, native: bool) -> list[Frame]:
     """The same square of each frame, at any scale up to the whole: attention reads the histogram of all it sees."""
     height, width = frames[0].shape[:2]
     largest = min(height, width)
@@ -129,7 +136,7 @@ def _crop(frames: Sequence[Frame], side: int, rng: np.random.Generator, native: 
     return [np.asarray(crop)[:, ::direction] for crop in crops]
 
 
-def _vary_colours(clean: Frame, rng: np.random.Generator) -> Frame:
+def vary_colours(clean: Frame, rng: np.random.Generator) -> Frame:
     """Other cameras and other light. The black level is never raised, since that is what haze does."""
     if rng.random() < 0.25:
         return clean

@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 import logging
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import math
+import time
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from statistics import fmean
 
 import torch
-import torch.distributed as distributed
 from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
 import networks
 from runtime.errors import FairweatherError
-from training.data import Batches, Split, validation_frames
+from training.agreement import WithCoarseTwin, disagreement
+from training.data import Batches, Sample, Split, pair_of_crops, validation_frames
 from training.losses import unsteadiness, weighted_loss, with_twins
 from training.optimisers import Optimiser
+from training.processes import Process, this_process
 from training.recipes import Recipe
 from training.run_folder import Progress, RunFolder
 from training.scoring import score
@@ -29,6 +29,7 @@ logger = logging.getLogger("fairweather.training")
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 #: Scores are capped at this when the best weights are chosen, or clear frames at 100 dB would outweigh the weather.
 _ENOUGH_DB = 40.0
+_BAR = "{percentage:3.0f}%|{bar}| [{elapsed}<{remaining}{postfix}]"
 
 
 @dataclass(frozen=True)
@@ -43,23 +44,15 @@ class Run:
     save_every: int = 200
     validate_every: int = 2000
     workers: int = 0
+    sample: Sample = pair_of_crops
+    #: A network whose result on each batch is the target.
+    teacher: torch.nn.Module | None = None
 
-
-@contextmanager
-def _process_group() -> Iterator[tuple[torch.device, int, int]]:
-    """This process's device and rank, and the number of processes."""
-    device = torch.device("cpu")
-    if torch.cuda.is_available():
-        device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
-        torch.cuda.set_device(device)
-    if "RANK" not in os.environ:
-        yield device, 0, 1
-        return
-    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
-    try:
-        yield device, distributed.get_rank(), distributed.get_world_size()
-    finally:
-        distributed.destroy_process_group()
+    def first_network(self) -> tuple[networks.Network, str | None]:
+        """The weights that the run starts from, and their checkpoint's hash."""
+        torch.manual_seed(self.recipe.seed)
+        start = networks.open_checkpoint(self.init) if self.init else None
+        return (start.network, start.sha256) if start else (networks.PRESETS[self.recipe.network](), None)
 
 
 def _default_precision(device: torch.device) -> str:
@@ -68,56 +61,72 @@ def _default_precision(device: torch.device) -> str:
     return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
 
 
-def train(run: Run) -> None:
-    """Trains to the recipe's last epoch, from wherever the run in `run.out` stopped."""
-    with _process_group() as (device, rank, processes):
-        if run.recipe.batch % processes:
-            raise FairweatherError(f"a batch of {run.recipe.batch} cannot be shared among {processes} processes")
-        _Trainer(run, device, rank, processes).train()
+def train(run: Run) -> float:
+    """Trains to the recipe's end, from wherever the run in `run.out` stopped. Gives the best validation PSNR."""
+    with this_process() as process:
+        if run.recipe.batch % process.count:
+            raise FairweatherError(f"a batch of {run.recipe.batch} cannot be shared among {process.count} processes")
+        (trainer := _Trainer(run, process)).train()
+        return process.from_leader(lambda: trainer.progress.best_psnr or 0.0)
 
 
 class _Trainer:
-    def __init__(self, run: Run, device: torch.device, rank: int, processes: int) -> None:
-        self.run, self.device, self.leads, self.processes = run, device, rank == 0, processes
+    def __init__(self, run: Run, process: Process) -> None:
+        self.run, self.process, device = run, process, process.device
         self.precision = run.precision or _default_precision(device)
-        torch.manual_seed(run.recipe.seed)
-        start = networks.open_checkpoint(run.init) if run.init else None
-        self.network = start.network if start else networks.PRESETS[run.recipe.network]()
+        self.network, init = run.first_network()
         self.network.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
         self.optimiser = Optimiser(
             self.network, run.recipe, torch.amp.GradScaler(device.type, enabled=self.precision == "fp16")
         )
-        self.batches = Batches(run.scenes.training, run.recipe, rank, processes)
-        settings = {"init": start and start.sha256, "scenes": len(run.scenes.training), "precision": self.precision}
+        self.batches = Batches(run.scenes.training, run.recipe, process.rank, process.count, run.sample)
+        settings = {"init": init, "scenes": len(run.scenes.training), "precision": self.precision}
         self.folder = RunFolder(run.out, {**asdict(run.recipe), **settings})
         self.progress: Progress = self.folder.resume(self.network, self.optimiser)
         self.loss = weighted_loss(run.recipe.loss, device)
+        self.teacher = run.teacher and run.teacher.to(device)
+
+    @property
+    def share_done(self) -> float:
+        return self.run.recipe.share_done(self.progress.step, self.batches.steps_per_epoch, self.progress.seconds)
 
     def train(self) -> None:
-        run, progress, total = self.run, self.progress, len(self.batches)
-        model = torch.nn.parallel.DistributedDataParallel(self.network) if self.processes > 1 else self.network
-        loader = torch.utils.data.DataLoader(
-            self.batches, batch_size=None, sampler=range(progress.step, total), num_workers=run.workers
-        )
+        run, recipe, progress, process = self.run, self.run.recipe, self.progress, self.process
+        own = WithCoarseTwin(self.network, recipe.agreement_pixels) if recipe.agreement_pixels else self.network
+        model = torch.nn.parallel.DistributedDataParallel(own) if process.count > 1 else own
+        steps = range(progress.step, len(self.batches) if self.share_done < 1 else 0)
+        loader = torch.utils.data.DataLoader(self.batches, batch_size=None, sampler=steps, num_workers=run.workers)
         curves = None
-        if self.leads:
+        process.wait_for_all()  # All have read the folder.
+        if process.leads:
+            end = f"for {recipe.minutes:.3g} minutes in all" if recipe.minutes else f"of {len(self.batches)}"
             logger.info(
-                f"Training {self.network.name} on {self.device} in {self.precision} from step {progress.step} of "
-                f"{total}: {len(run.scenes.training)} scenes, and {len(run.scenes.validation)} held out"
+                f"Training {self.network.name} on {process.device} in {self.precision} from step {progress.step} "
+                f"{end}: {len(run.scenes.training)} scenes, and {len(run.scenes.validation)} held out"
             )
             self.folder.save_state(self.network, self.optimiser, progress)  # Claims the folder for these settings.
             curves = SummaryWriter(run.out / "tensorboard", purge_step=progress.step + 1)
-        bar = tqdm(loader, initial=progress.step, total=total, unit="step", mininterval=1, disable=not self.leads)
+        bar = tqdm(initial=self.share_done, total=1, mininterval=1, disable=not process.leads, bar_format=_BAR)
+        started = time.monotonic() - progress.seconds
         try:
-            for degraded, clean in bar:
-                rate = run.recipe.learning_rate * run.recipe.rate_factor(progress.step, self.batches.steps_per_epoch)
-                loss = self._step(model, degraded.to(self.device), clean.to(self.device), rate)
+            for degraded, clean in loader:
+                factor = recipe.rate_factor(progress.step, self.batches.steps_per_epoch, progress.seconds)
+                loss = self._loss(model, degraded.to(process.device), clean.to(process.device))
+                # Share the loss and the clock, so that all stop together and none waits for ever.
+                shared = torch.tensor([loss.item(), time.monotonic() - started], device=process.device)
+                mean_loss, progress.seconds = process.mean(shared).tolist()
+                if not math.isfinite(mean_loss):
+                    raise FloatingPointError(f"the loss is {mean_loss}")
+                self.optimiser.step(loss, rate := recipe.learning_rate * factor)
                 progress.step += 1
                 if curves is not None:
-                    bar.set_postfix(loss=f"{loss:.4f}", refresh=False)
-                    curves.add_scalar("loss", loss, progress.step)
+                    bar.set_postfix_str(f"step {progress.step}, loss {mean_loss:.4f}", refresh=False)
+                    bar.update(self.share_done - bar.n)
+                    curves.add_scalar("loss", mean_loss, progress.step)
                     curves.add_scalar("learning_rate", rate, progress.step)
-                    self._record(curves, last=progress.step == total)
+                    self._record(curves, last=self.share_done == 1)
+                if self.share_done == 1:
+                    break
         except FloatingPointError as error:
             raise FairweatherError(
                 f"training stopped at step {progress.step}: {error}. The checkpoints in {run.out} are from before "
@@ -128,20 +137,20 @@ class _Trainer:
             if curves is not None:
                 curves.close()
 
-    def _step(self, model: torch.nn.Module, degraded: torch.Tensor, clean: torch.Tensor, rate: float) -> float:
-        steadiness = self.run.recipe.steadiness
-        with torch.autocast(self.device.type, PRECISIONS[self.precision], enabled=self.precision != "fp32"):
-            restored, *twins = model(with_twins(degraded) if steadiness else degraded).float().split(len(clean))
-        loss = self.loss(restored, clean)
-        if steadiness:
-            loss = loss + steadiness * unsteadiness(restored, *twins)
-        total = loss.detach().clone()
-        if self.processes > 1:  # Share the loss, so that all stop together and none waits for ever.
-            distributed.all_reduce(total)
-        if not total.isfinite():
-            raise FloatingPointError(f"the loss is {total.item()}")
-        self.optimiser.step(loss, rate)
-        return total.item() / self.processes
+    def _loss(self, model: torch.nn.Module, degraded: torch.Tensor, clean: torch.Tensor) -> torch.Tensor:
+        recipe = self.run.recipe
+        with torch.no_grad():
+            target = self.teacher(degraded) if self.teacher else clean
+        with torch.autocast(self.process.device.type, PRECISIONS[self.precision], enabled=self.precision != "fp32"):
+            results = model(with_twins(degraded) if recipe.steadiness else degraded)
+        results, coarse = results if recipe.agreement_pixels else (results, None)
+        restored, *twins = results.float().split(len(clean))
+        loss = self.loss(restored, target)
+        if recipe.steadiness:
+            loss = loss + recipe.steadiness * unsteadiness(restored, *twins)
+        if coarse is not None and recipe.agreement:
+            loss = loss + recipe.agreement * disagreement(results.float(), coarse.float())
+        return loss
 
     def _record(self, curves: SummaryWriter, last: bool) -> None:
         progress = self.progress
@@ -155,7 +164,7 @@ class _Trainer:
             for kind, result in scores.items():
                 curves.add_scalar(f"validation_psnr/{kind}", result.psnr, progress.step)
                 curves.add_image(f"validation/{kind}", result.picture, progress.step, dataformats="HWC")
-            figures = ", ".join(f"{kind} {s.input_psnr:.2f} to {s.psnr:.2f}" for kind, s in scores.items())
+            figures = ", ".join(f"{kind} {s.psnr:.2f} (input {s.input_psnr:.2f})" for kind, s in scores.items())
             logger.info(f"\nStep {progress.step}, validation PSNR in dB: {figures}")
             mean = fmean(min(result.psnr, _ENOUGH_DB) for result in scores.values())
             if progress.best_psnr is None or mean > progress.best_psnr:

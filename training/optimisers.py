@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from training.recipes import Recipe
 
@@ -13,6 +15,13 @@ from training.recipes import Recipe
 def _as_matrix(kernel: Tensor) -> Tensor:
     """A view of a channels-last kernel, since PyTorch's Muon takes only matrices."""
     return kernel.detach().permute(0, 2, 3, 1).view(len(kernel), -1)
+
+
+class _NoBf16OnACpu(TorchFunctionMode):
+    """Muon multiplies in BF16, which most CPUs emulate so slowly that it takes longer than the network."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return args[0].clone() if func is Tensor.bfloat16 and args[0].is_cpu else func(*args, **kwargs or {})
 
 
 class Optimiser:
@@ -38,7 +47,8 @@ class Optimiser:
             matrix.grad = _as_matrix(kernel.grad)
         for part in self.parts:
             part.param_groups[0]["lr"] = rate
-            self.scaler.step(part)
+            with _NoBf16OnACpu():
+                self.scaler.step(part)
         self.scaler.update()
 
     def state(self) -> dict[str, Tensor]:

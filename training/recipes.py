@@ -26,12 +26,20 @@ class Recipe:
     #: The weight of the difference between two runs on all but the same input, which is the sorts' chaos.
     steadiness: float = 0.0
     seed: int = 0
+    #: The weight of the difference between the network's result and its coarse lowering's, on a frame of this size.
+    agreement: float | None = None
+    agreement_pixels: int | None = None
+    #: The run ends after this time, in place of the epochs.
+    minutes: float | None = None
 
-    def rate_factor(self, step: int, steps_per_epoch: int) -> float:
+    def share_done(self, step: int, steps_per_epoch: int, seconds: float = 0) -> float:
+        return min(1.0, seconds / (60 * self.minutes) if self.minutes else step / (self.epochs * steps_per_epoch))
+
+    def rate_factor(self, step: int, steps_per_epoch: int, seconds: float = 0) -> float:
         warmth = min(1.0, (step + 1) / (self.warm_up_steps + 1))
         if self.halve_after:
             return warmth * 0.5 ** sum(step >= epoch * steps_per_epoch for epoch in self.halve_after)
-        return warmth * (1 + math.cos(math.pi * step / (self.epochs * steps_per_epoch))) / 2
+        return warmth * (1 + math.cos(math.pi * self.share_done(step, steps_per_epoch, seconds))) / 2
 
 
 _MULTI_WEATHER = Recipe(
@@ -53,6 +61,10 @@ _STARTER = Recipe(
     warm_up_steps=200,
     optimiser="muon",
 )
+
+#: For `training.distil`, which gives the network, the time and, in retuning, the weight of agreement.
+DISTILLING = _STARTER
+RETUNING = replace(_STARTER, learning_rate=1.5e-4, batch=1, crops=(128,), warm_up_steps=10, optimiser="adam")
 
 RECIPES = {
     "multi-weather": _MULTI_WEATHER,

@@ -20,6 +20,17 @@ from training.optimisers import Optimiser
 class Progress:
     step: int = 0
     best_psnr: float | None = None
+    seconds: float = 0
+
+
+def require_same_settings(folder: Path, stored: str, given: str) -> None:
+    """Both are JSON. A setting that is not stored is None."""
+    before, now = json.loads(stored), json.loads(given)
+    if changes := [f"{key} was {before.get(key)}, now {now[key]}" for key in now if before.get(key) != now[key]]:
+        raise FairweatherError(
+            f"{folder} holds a run with other settings ({'; '.join(changes)}). "
+            "Repeat its command to resume it, or choose another --out"
+        )
 
 
 class RunFolder:
@@ -39,12 +50,7 @@ class RunFolder:
             tensors = safetensors.torch.load_file(self.resume_file)
         except safetensors.SafetensorError as error:
             raise FairweatherError(f"{self.resume_file} is damaged; start a new run with --init") from error
-        before, now = json.loads(notes["training"]), json.loads(self.settings)
-        if changes := [f"{key} was {before.get(key)}, now {now[key]}" for key in now if before.get(key) != now[key]]:
-            raise FairweatherError(
-                f"{self.path} holds a run with other settings ({'; '.join(changes)}). "
-                "Repeat its command to resume it, or choose another --out"
-            )
+        require_same_settings(self.path, notes["training"], self.settings)
 
         def under(prefix: str) -> dict[str, Any]:
             return {key.removeprefix(prefix): value for key, value in tensors.items() if key.startswith(prefix)}

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import copy
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from tabulate import tabulate
 from torch import nn
+from tqdm import tqdm
 
 from networks import restore_frame
 from networks.layers.histogram_attention import HistogramAttention
@@ -27,20 +29,37 @@ class Score:
     frames: int
     input_psnr: float
     psnr: float
+    worst_psnr: float
     #: The first frame: degraded, restored and clean, side by side.
     picture: Frame
 
 
 def score(network: nn.Module, frames: Iterable[tuple[str, Frame, Frame]]) -> dict[str, Score]:
-    """Mean RGB PSNR for each kind among (kind, degraded, clean)."""
-    figures, pictures = defaultdict(list), {}
+    """Mean RGB PSNR for each kind among (kind, degraded, clean). A frame that comes twice running is restored once."""
+    figures, pictures, last = defaultdict(list), {}, None
     for kind, degraded, clean in frames:
-        restored = restore_frame(network, degraded)
+        if degraded is not last:
+            restored, last = restore_frame(network, degraded), degraded
         figures[kind].append((psnr(degraded, clean), psnr(restored, clean)))
         if kind not in pictures:
             pictures[kind] = np.hstack([degraded, restored, clean])
-    means = {kind: np.mean(values, axis=0).tolist() for kind, values in figures.items()}
-    return {kind: Score(len(figures[kind]), before, after, pictures[kind]) for kind, (before, after) in means.items()}
+    return {
+        kind: Score(len(rows), *np.mean(rows, axis=0).tolist(), min(out for _, out in rows), pictures[kind])  # type: ignore[call-arg]
+        for kind, rows in figures.items()
+    }
+
+
+def before_and_after(
+    first: nn.Module, last: nn.Module, frames: Callable[[], Iterable[tuple[str, Frame, Frame]]]
+) -> str:
+    """A table of the two networks' scores on the same held-out frames."""
+    before, after = (score(x, tqdm(frames(), "Held-out frames", leave=False)) for x in (first, last))
+    rows = [
+        [kind, old.frames, old.input_psnr, old.psnr, new.psnr, old.worst_psnr, new.worst_psnr]
+        for (kind, old), new in zip(before.items(), after.values(), strict=True)
+    ]
+    columns = ["Held out, PSNR in dB", "Frames", "Input", "Before", "After", "Worst before", "Worst after"]
+    return tabulate(rows, columns, floatfmt=".2f")
 
 
 def synthetic_test_frames(source: FrameSource) -> Iterator[tuple[str, Frame, Frame]]:

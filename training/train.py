@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import shlex
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,8 +14,10 @@ from training.recipes import RECIPES
 
 def main() -> None:
     import networks
-    from training.data import split_scenes
+    from training.data import split_scenes, validation_frames
     from training.loop import PRECISIONS, Run, train
+    from training.processes import this_process
+    from training.scoring import before_and_after
 
     parser = argparse.ArgumentParser(prog="python -m training.train", description=__doc__)
     add = parser.add_argument
@@ -43,8 +46,14 @@ def main() -> None:
     overrides = {name: vars(args)[name] for name in ("network", "epochs", "batch", "crops", "learning_rate", "seed")}
     recipe = replace(RECIPES[args.recipe], **{name: value for name, value in overrides.items() if value is not None})
     scenes = split_scenes(args.clean, args.pairs)
-    train(Run(recipe, scenes, args.out, args.init, args.precision, args.save_every, args.validate_every, args.workers))
-    print(f"Done. Deploy it with: python -m export.build_engine {args.out / 'best.safetensors'} --out BUNDLE")
+    run = Run(recipe, scenes, args.out, args.init, args.precision, args.save_every, args.validate_every, args.workers)
+    with this_process() as process:
+        train(run)
+    if process.leads:
+        best = args.out / "best.safetensors"
+        first, last = (x.to(process.device).eval() for x in (run.first_network()[0], networks.load(best)))
+        print(before_and_after(first, last, lambda: validation_frames(scenes.validation)))
+        print(f"Done. Deploy it with: python -m export.build_engine {shlex.quote(str(best))} --out BUNDLE")
 
 
 if __name__ == "__main__":

@@ -13,11 +13,11 @@ from tqdm import tqdm
 from benchmarks.report.table import Table
 from benchmarks.scoring.restorers import REFERENCE, open_bundle, open_graph, open_reference
 from benchmarks.scoring.scores import Restore
-from benchmarks.subjects.graphs import float_graph
+from benchmarks.subjects.graphs import distinct_lowerings, float_graph
 from benchmarks.subjects.subject import Subject
 from export.passes.order import deployed_graph
 from runtime import FrameError
-from runtime.bundle.choices import EXACT, LEAN
+from runtime.bundle.choices import LOWERINGS
 from runtime.frames import Frame, Size
 from runtime.media.interface import FrameSource, read_one
 from runtime.restorer import Restorer
@@ -61,9 +61,8 @@ def measure_flicker(subject: Subject | None, restorer: Restorer | None, video: F
     if subject:
         restorers += [open_reference(subject.at(size))]
         shuffles = bool(subject.lowering and subject.lowering.shuffles_ties)
-        fastest = float_graph(subject, size, LEAN.but(shuffles_ties=shuffles))
-        exact = [float_graph(subject, size, EXACT.but(shuffles_ties=shuffles))] if fastest.lowering.samples else []
-        for graph in (*exact, fastest):
+        for lowering in distinct_lowerings(subject, size, LOWERINGS):
+            graph = float_graph(subject, size, lowering.but(shuffles_ties=shuffles))
             restorers += [open_graph(f"Ours, {graph.lowering.sort}, FP32", deployed_graph(graph.model, None))]
     frames = tqdm((item.frame for item in video.read(range(count))), "Flicker", count, unit="frame", leave=False)
     rows = flicker(frames, lambda frame: {k: v for restore in restorers for k, v in restore(frame).items()})

@@ -12,19 +12,19 @@ from export.parity import gate
 from export.parity.reference import Reference
 from export.pipeline.graph_files import load_graph
 from export.pipeline.request import DEFAULT_GATE_FRAMES
-from runtime.bundle.choices import LEAN, Precision
+from runtime.bundle.choices import Lowering, Precision
 from runtime.bundle.formats import Formats
 from runtime.frames import Size
 
 
-def gate_offsets(subject: Subject, size: Size, count: int, precision: Precision) -> Table:
+def gate_offsets(subject: Subject, size: Size, lowering: Lowering, count: int, precision: Precision) -> Table:
     reference = Reference(subject.whole, subject.identity)
     cases = gate.prepare_cases(
         gate.gate_scenes(weather.ordinary_scenes(*size), DEFAULT_GATE_FRAMES), reference, Formats()
     )
     rows: list[dict[str, Any]] = []
     for offset in range(count):
-        graph = load_graph(our_graph(subject, size, LEAN.but(sample_offset=offset), precision))
+        graph = load_graph(our_graph(subject, size, lowering.but(sample_offset=offset), precision))
         try:
             goldens = gate.judge_graph(graph, cases, Formats())
         except gate.Refusal as refusal:
@@ -33,4 +33,4 @@ def gate_offsets(subject: Subject, size: Size, count: int, precision: Precision)
         margin, frame = min((x.result["psnr"] - x.budget["psnr"], x.name) for x in goldens)
         rows.append({"offset": offset, "passed": True, "least_psnr_margin": round(margin, 2), "on_frame": frame})
     note = f"The {precision.upper()} graph on the gate's {len(cases)} frames. Builds use offset 0."
-    return Table(f"The lean samples of {subject.label} at {size}", note, rows)
+    return Table(f"{subject.label} at {size}, with {lowering}", note, rows)

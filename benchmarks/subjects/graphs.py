@@ -7,8 +7,9 @@ import json
 import logging
 import tempfile
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 import onnx_ir as ir
@@ -27,7 +28,7 @@ from export.passes.take_frames import take_frames
 from export.pipeline.graph_files import load_graph, save_graphs
 from export.sources.onnx_files import fix_shapes, read_model
 from export.sources.wrapper import copy_of
-from runtime.bundle.choices import Lowering, Precision
+from runtime.bundle.choices import LOWERINGS, Lowering, Precision
 from runtime.bundle.formats import Formats
 from runtime.files import cache_folder
 from runtime.frames import Size
@@ -81,15 +82,30 @@ def _key(subject: Subject, size: Size, lowering: Lowering, for_cpu: bool) -> obj
     return subject.identity, size, subject.work_size, lowering, for_cpu
 
 
+def _save(graph: NetworkGraph, path: Path) -> None:
+    ir.save(graph.model, path)
+    path.with_name(_LOWERING).write_text(json.dumps(asdict(graph.lowering)))
+
+
 def float_graph(subject: Subject, size: Size, lowering: Lowering, for_cpu: bool = False) -> NetworkGraph:
     def write(path: Path) -> None:
         logger.info(f"Exporting {subject.label} at {size}")
         graph = network_graph(subject.at(size), lowering, size, for_cpu)
-        ir.save(graph.model, path)
-        path.with_name(_LOWERING).write_text(json.dumps(asdict(graph.lowering)))
+        _save(graph, path)
+        if graph.lowering != lowering:  # It is that lowering's graph too.
+            _cached(_key(subject, size, graph.lowering, for_cpu), partial(_save, graph))
 
     path = _cached(_key(subject, size, lowering, for_cpu), write)
     return NetworkGraph(load_graph(path), Lowering(**json.loads(path.with_name(_LOWERING).read_text())))
+
+
+def distinct_lowerings(subject: Subject, size: Size, sorts: Collection[str], for_cpu: bool = False) -> list[Lowering]:
+    """Of these kinds, the slowest first. One that no map is large enough for is the next slower, and comes once."""
+    found: list[Lowering] = []
+    for lowering in (x for x in LOWERINGS.values() if x.sort in sorts):
+        if lowering not in found:
+            found.append(float_graph(subject, size, lowering, for_cpu).lowering)
+    return list(dict.fromkeys(reversed(found)))
 
 
 def timing_plan(model: ir.Model, size: Size, precision: Precision) -> Plan | None:

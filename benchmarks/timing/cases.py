@@ -10,14 +10,15 @@ from typing import Any
 
 import torch
 
-from benchmarks.subjects.graphs import float_graph, our_graph, stock_graph
+from benchmarks.subjects.graphs import distinct_lowerings, our_graph, stock_graph
 from benchmarks.subjects.subject import Subject
 from benchmarks.timing.harness import Case, failure
+from export.forms.table import has_histogram_attention
 from runtime.backends import devices
 from runtime.backends.choice import engines_for
 from runtime.backends.onnx_backend import has_cuda_provider
 from runtime.backends.table import TENSORRTS
-from runtime.bundle.choices import EXACT, LEAN, Lowering, Precision
+from runtime.bundle.choices import Lowering, Precision
 from runtime.bundle.folder import Bundle
 from runtime.bundle.formats import Formats
 from runtime.errors import FairweatherError, install_hint
@@ -81,11 +82,8 @@ def baseline_cases(subject: Subject | None, size: Size, wanted: Collection[str])
 
 
 def _lowerings(subject: Subject, size: Size, wanted: Collection[str]) -> dict[str, Lowering]:
-    if "sampled" not in wanted:
-        return {"Ours, exact": EXACT} if "exact" in wanted else {}
-    if not float_graph(subject, size, LEAN, for_cpu=True).lowering.samples:
-        return {"Ours": LEAN}  # Nothing is sampled, so there is one graph.
-    return {**({"Ours, exact": EXACT} if "exact" in wanted else {}), "Ours, sampled": LEAN}
+    lowerings = distinct_lowerings(subject, size, wanted, for_cpu=True)
+    return {f"Ours, {x.sort}" if has_histogram_attention(subject.whole) else "Ours": x for x in lowerings}
 
 
 def _graph_cases(title: str, precision: Precision, graph: Callable[..., Path]) -> Iterator[Case]:

@@ -15,7 +15,7 @@ import torch
 
 import weather
 from benchmarks.report.table import Table
-from benchmarks.subjects.graphs import our_graph, stock_graph
+from benchmarks.subjects.graphs import distinct_lowerings, our_graph, stock_graph
 from benchmarks.subjects.subject import Subject
 from calibration.graphs import shape_of
 from calibration.layers import multiply_accumulates
@@ -23,7 +23,7 @@ from export.passes.shorten_sorts import sorts
 from export.pipeline.graph_files import load_graph
 from export.sources.onnx_files import fix_shapes, read_model
 from runtime.backends.onnx_backend import open_graph, options_for
-from runtime.bundle.choices import EXACT, LEAN
+from runtime.bundle.choices import COARSE, LOWERINGS
 from runtime.frames import Size
 
 _OPERATORS_SHOWN = 8
@@ -47,7 +47,7 @@ def costs(model: ir.Model) -> dict[str, float]:
 def cost_table(subject: Subject, size: Size) -> Table:
     stock = read_model(stock_graph(subject, size))
     graphs = {"stock": fix_shapes(stock, {stock.graph.inputs[0].name or "": (1, 3, size.height, size.width)})}
-    for lowering in (EXACT, LEAN):
+    for lowering in distinct_lowerings(subject, size, LOWERINGS, for_cpu=True):
         graphs[lowering.sort] = load_graph(our_graph(subject, size, lowering, "fp32", for_cpu=True))
     rows = [{"graph": name, **costs(model)} for name, model in graphs.items()]
     note = "The graphs that a CPU gets. Scanned values are read by a top-k and not kept."
@@ -55,7 +55,7 @@ def cost_table(subject: Subject, size: Size) -> Table:
 
 
 def profile_table(subject: Subject, size: Size, threads: int) -> Table:
-    path, frame = our_graph(subject, size, LEAN, "fp32", for_cpu=True), weather.ordinary_scenes(*size)[0].frame
+    path, frame = our_graph(subject, size, COARSE, "fp32", for_cpu=True), weather.ordinary_scenes(*size)[0].frame
     with tempfile.TemporaryDirectory() as folder:
         options = options_for(path)
         options.enable_profiling, options.profile_file_prefix = True, f"{folder}/"
@@ -74,7 +74,7 @@ def profile_table(subject: Subject, size: Size, threads: int) -> Table:
     ]
     alone = operations(load_graph(path)) / limit / 1e6
     note = (
-        f"One warm run in ONNX Runtime, {total / 1000:.0f} ms in all. At this CPU's limit for matrix products, "
+        f"One warm run of the fastest lowering, {total / 1000:.0f} ms in all. At this CPU's limit for matrix products, "
         f"{limit:.0f} GFLOP/s, its arithmetic alone would take {alone:.0f} ms: it is {total / 1000 / alone:.1f} times "
         "that."
     )

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from export.forms.map_layers import Filters
+from export.forms.row_column_sorts import CoarseSorts, sort_whole, stride_for
 from export.passes.limits import TENSOR_LIMIT
 from networks.layers.common import Block
 from networks.layers.histogram_attention import HistogramAttention, HistogramPaths
@@ -28,6 +29,7 @@ class ExactAttention(HistogramPaths):
     def __init__(self, source: HistogramAttention, lowering: Lowering) -> None:
         super().__init__(source.temperature)
         self.shuffles_ties = lowering.shuffles_ties
+        self.coarse = CoarseSorts(lowering.sample_offset) if lowering.coarse else None
         # Every form keeps v apart from q and k, so that a precision plan names the same layers at every size.
         parts = [4 * source.qkv.in_channels, source.qkv.in_channels]
         self.qk, self.v = map(Filters, source.qkv.weight.split(parts))
@@ -36,21 +38,15 @@ class ExactAttention(HistogramPaths):
 
     def forward(self, x: Tensor, norm: nn.Module | None = None) -> Tensor:
         """With the `norm` that comes first, it normalises each half of the channels in the kernel that reads it."""
-        halves, width = [x.shape[1] // 2, x.shape[1] - x.shape[1] // 2], x.shape[3]
+        halves = [x.shape[1] // 2, x.shape[1] - x.shape[1] // 2]
         # Cut channels-last, which makes an engine store the halves before the norm's FP32 arithmetic and not after.
         parts = [part.permute(0, 3, 1, 2) for part in x.permute(0, 2, 3, 1).split(halves, dim=3)]
         first, second = parts if norm is None else norm(x, parts)
-        first, source_row = first.sort(dim=2)
-        first, source_column = first.sort(dim=3)
-        # Both sorts as one permutation of the flat map.
-        columns = torch.arange(width, dtype=torch.int32, device=x.device)
-        source = (source_row.int() * width + columns).gather(3, source_column).flatten(2)
-
+        stride = stride_for(x.shape[2], x.shape[3]) if self.coarse else 1
+        first, unsort = self.coarse.sort(first, stride) if self.coarse and stride > 1 else sort_whole(first, parts[0])
         out = self.project_out(self.mix(torch.cat([first, second], dim=1)).reshape(x.shape))
-
         first, second = out.split(halves, dim=1)
-        # A scatter works in place, so it overwrites a map that is no longer needed.
-        return torch.cat([parts[0].flatten(2).scatter(2, source, first.flatten(2)).view_as(first), second], dim=1)
+        return torch.cat([unsort(first), second], dim=1)
 
     def mix(self, x: Tensor) -> Tensor:
         """From the map with its rows and columns sorted to the product of the two paths, in pixel order."""

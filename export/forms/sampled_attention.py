@@ -12,21 +12,14 @@ import torch
 from torch import Tensor, nn
 
 from export.forms.exact_attention import ExactAttention
-from export.forms.sampling import Places, Sampling
+from export.forms.sampling import Places, Sampling, as_indices, read_at
 from export.forms.tone_curve import Lookup, refine, tabulate
 from networks.layers.histogram_attention import HistogramAttention
 from runtime.bundle.choices import Lowering
 
 #: What q and k cost at one sampled pixel, in pixels of the whole map: nine in arithmetic, but less in memory traffic.
 _COST_ON_A_CPU, _COST_IN_AN_ENGINE = 7, 3
-
-
-def _indices(places: Places, like: Tensor) -> Tensor:
-    return torch.tensor(places.ravel(), dtype=torch.int32, device=like.device)
-
-
-def _read(flat: Tensor, places: Places) -> Tensor:
-    return flat.index_select(2, _indices(places, flat))
+_FINE_ENTRIES = 4096
 
 
 def _samples_first(x: Tensor, sets: int) -> Tensor:
@@ -48,7 +41,12 @@ class Curves(nn.Module):
         table = tabulate(v, at_samples, start, (self.entries - 1) / span, self.entries).mean(0, keepdim=True)
         # Where nearly all values tie, the two tails can share a pixel. It must get the same result from both.
         is_shared = (tails == start) & (tails == stop)
-        return start, span, refine(table), torch.where(is_shared, table[..., :1], at_tails.mean(0, keepdim=True))
+        return (
+            start,
+            span,
+            refine(table, _FINE_ENTRIES),
+            torch.where(is_shared, table[..., :1], at_tails.mean(0, keepdim=True)),
+        )
 
 
 def _reads_of_bins(heads: int, pixels: int, count: int, length: int) -> Places:
@@ -94,12 +92,12 @@ class SampledAttention(ExactAttention):
             by_frequency = by_frequency.view(-1, per_head, heads, per_head, heads).sum((2, 4)) / heads
 
         reads = _reads_of_bins(heads, pixels, count, length)
-        bins = _read(torch.cat([v, tails.expand(sets, -1, -1)], dim=2), reads)
+        bins = read_at(torch.cat([v, tails.expand(sets, -1, -1)], dim=2), reads)
         bin_path = (by_bin @ bins.view(sets * heads, channels, -1)).view_as(bins)
         results = bin_path * (by_frequency @ bins.view(sets * heads, per_head, -1)).view_as(bins)
         places = np.arange(reads.size).reshape(heads, -1)
         of_tails = np.r_[places[0, -2 * length : -length], places[-1, -length:]]
-        return results.view(sets, channels, heads, -1)[..., : count // heads].flatten(2), _read(results, of_tails)
+        return results.view(sets, channels, heads, -1)[..., : count // heads].flatten(2), read_at(results, of_tails)
 
     def _sample(self, x: Tensor, v: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """q, k and v at the sampled pixels, as [samples, channels, count], sorted by v.
@@ -109,13 +107,13 @@ class SampledAttention(ExactAttention):
         _, channels, height, width = x.shape
         rows, columns = self.sampling.pixels(height, width, self.heads)
         places, sets = rows * width + columns, len(rows)
-        v, order = _read(v, places).view(channels, sets, -1).sort(dim=2)
+        v, order = read_at(v, places).view(channels, sets, -1).sort(dim=2)
         if height * width > self.cost_of_a_sample * rows.size:
             qk, own = self._qk_at(x, rows, columns), np.arange(places.size).reshape(places.shape)
         else:
             qk, own = self.qk_dwconv(self.qk(x)), places
-        reads = _indices(own, x).view(1, sets, -1).expand(channels, -1, -1).gather(2, order)
-        dealt = _read(reads, np.arange(reads.shape[2]).reshape(-1, self.heads).T) if self.heads > 1 else reads
+        reads = as_indices(own, x).view(1, sets, -1).expand(channels, -1, -1).gather(2, order)
+        dealt = read_at(reads, np.arange(reads.shape[2]).reshape(-1, self.heads).T) if self.heads > 1 else reads
         reads = torch.stack([reads, dealt]).view(2, 1, channels, -1).expand(-1, 2, -1, -1)
         q, k = (_samples_first(part, sets) for part in qk.view(2, 2, channels, -1).gather(3, reads).unbind(1))
         return q, k, _samples_first(v.view(1, channels, -1), sets)
@@ -125,6 +123,6 @@ class SampledAttention(ExactAttention):
         down, across = np.divmod(np.arange(9), 3)
         rows, columns = rows.reshape(-1, 1) + down - 1, columns.reshape(-1, 1) + across - 1
         inside = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
-        patches = x[0].flatten(1).T.index_select(0, _indices(inside * (rows * width + columns), x))
+        patches = x[0].flatten(1).T.index_select(0, as_indices(inside * (rows * width + columns), x))
         padded = patches * torch.tensor(inside.reshape(-1, 1), dtype=x.dtype, device=x.device)
         return self.qk_of_patch @ padded.view(len(rows), -1).T

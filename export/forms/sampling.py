@@ -6,7 +6,9 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from export.passes.limits import LONGEST_SORT
 from runtime.bundle.choices import Lowering
@@ -16,6 +18,14 @@ Places = NDArray[np.int64]
 _MOST_SAMPLES = 4
 #: A map gets one sample for every this many pixels: on a large map, they cost next to nothing.
 _PIXELS_A_SAMPLE = 20 * LONGEST_SORT
+
+
+def as_indices(places: Places, like: Tensor) -> Tensor:
+    return torch.tensor(places.ravel(), dtype=torch.int32, device=like.device)
+
+
+def read_at(flat: Tensor, places: Places) -> Tensor:
+    return flat.index_select(2, as_indices(places, flat))
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from export.forms.channel_attention import LateCosineScores, MergedChannelAttent
 from export.forms.exact_attention import ExactAttention, HistogramBlock, SoftmaxPlusOne
 from export.forms.feed_forward import PaddedFeedForward, UnshuffledFeedForward
 from export.forms.map_layers import PlanarNorm, PlanarTokenBlock, TaskQueryAttention
+from export.forms.row_column_sorts import SurfaceCurve, coarse_blocks
 from export.forms.sampled_attention import Curves, SampledAttention
 from export.forms.tone_curve import Lookup
 from export.forms.window_attention import MergedFusion, OnePassMapNorm, WindowBlock
@@ -45,20 +46,32 @@ FAST_FORMS: dict[type[nn.Module], Callable[[Any, Lowering, bool], nn.Module]] = 
     TokenAttention: lambda block, *_: block if block.task_query is None else TaskQueryAttention(block),
 }
 #: Their arithmetic stays in FP32 in every graph: long sums, and places in a table.
-FP32_MODULES = (LateCosineScores, SoftmaxPlusOne, PlanarNorm, Curves, Lookup, GuidedUpsampling, DarkChannelPrior)
+FP32_MODULES = (
+    LateCosineScores,
+    SoftmaxPlusOne,
+    PlanarNorm,
+    Curves,
+    SurfaceCurve,
+    Lookup,
+    GuidedUpsampling,
+    DarkChannelPrior,
+)
 
 
 def deployable(network: nn.Module, lowering: Lowering, for_cpu: bool = False) -> nn.Module:
-    """A copy for a batch of one, which shares the network's weights. With no samples, every rewrite is exact."""
+    """A copy for a batch of one, which shares the network's weights. In the exact lowering, every rewrite is exact."""
+    network = copy_of(network, shared=(*network.parameters(), *network.buffers()))
+    may_be_coarse, whole = set(coarse_blocks(network).values()), lowering.but(coarse=False)
 
     def exchanged(module: nn.Module) -> nn.Module:
-        form = FAST_FORMS[type(module)](module, lowering, for_cpu) if type(module) in FAST_FORMS else module
+        make = FAST_FORMS.get(type(module))
+        form = make(module, lowering if module in may_be_coarse else whole, for_cpu) if make else module
         for name, child in list(form.named_children()):
             if (new := exchanged(child)) is not child:
                 form.set_submodule(name, new)
         return form
 
-    return exchanged(copy_of(network, shared=(*network.parameters(), *network.buffers()))).eval()
+    return exchanged(network).eval()
 
 
 def has_histogram_attention(network: nn.Module) -> bool:

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-
-#: A table is refined to this many entries, so that a pixel takes the nearest and needs no arithmetic of its own.
-FINE_ENTRIES = 4096
-#: Samples are padded to the square of this number, for the prefix sums.
-_SIDE = 64
 
 
 def _count_below(point: Callable[[Tensor], Tensor], points: int, edges: Tensor) -> Tensor:
@@ -25,8 +21,9 @@ def _count_below(point: Callable[[Tensor], Tensor], points: int, edges: Tensor) 
 
 def _sums_before(values: Tensor) -> Tensor:
     """An exclusive cumulative sum, in two matrix products: CumSum is a loop in TensorRT before 10.8."""
-    earlier = torch.ones(_SIDE, _SIDE, dtype=values.dtype, device=values.device).triu(1)
-    runs = F.pad(values, (0, _SIDE**2 - values.shape[-1])).unflatten(-1, (_SIDE, _SIDE))
+    side = 8 * (math.isqrt(values.shape[-1]) // 8 + 1)
+    earlier = torch.ones(side, side, dtype=values.dtype, device=values.device).triu(1)
+    runs = F.pad(values, (0, side**2 - values.shape[-1])).unflatten(-1, (side, side))
     return (runs @ earlier + (runs.sum(-1) @ earlier)[..., None]).flatten(-2)
 
 
@@ -51,16 +48,17 @@ def tabulate(keys: Tensor, values: Tensor, start: Tensor, scale: Tensor, entries
     return torch.where(counts > 0, means, first + share * (values.gather(-1, after) - first))
 
 
-def refine(table: Tensor) -> Tensor:
-    """[1, channels, entries] to FINE_ENTRIES over the same range, by linear interpolation."""
-    return F.interpolate(table[None], (table.shape[1], FINE_ENTRIES), mode="bilinear", align_corners=True)[0]
+def refine(table: Tensor, entries: int) -> Tensor:
+    """[batch, channels, cells] to so many entries that a pixel can take the nearest, with no arithmetic."""
+    return F.interpolate(table[None], (table.shape[1], entries), mode="bilinear", align_corners=True)[0]
 
 
 class Lookup(nn.Module):
     """Reads the entry of its channel's refined table that is nearest to each value of a map. The result is flat."""
 
     def forward(self, v: Tensor, start: Tensor, span: Tensor, table: Tensor) -> Tensor:
-        cell = span[..., None] / (FINE_ENTRIES - 1)
-        index = ((v - (start[..., None] - cell / 2)) * (1 / cell)).clamp(0, FINE_ENTRIES - 1).int()
+        last = table.shape[-1] - 1
+        cell = span[..., None] / last
+        index = ((v - (start[..., None] - cell / 2)) * (1 / cell)).clamp(0, last).int()
         index = torch.maximum(index, index.new_tensor(0))  # A NaN must not index outside the table.
         return table.gather(-1, index.flatten(2))

@@ -25,6 +25,7 @@ from calibration.fp16.conversion import ALWAYS_FP32
 from calibration.graphs import block_of, inputs_of, name_outputs, producer_of, reroute, shape_of, tidy
 from calibration.plan import ABSORBED
 from export.forms.map_layers import Filters
+from export.forms.row_column_sorts import SurfaceCurve
 from export.forms.sampled_attention import Curves
 from export.forms.table import FP32_MODULES, deployable
 from export.passes.limits import OPSET
@@ -48,7 +49,7 @@ class NetworkGraph:
     """The FP32 graph that every precision starts from. Its layers are the ones that a plan names."""
 
     model: ir.Model
-    #: As it came out: with no samples, if no map was large enough for them.
+    #: As it came out: not sampled or not coarse, if no map was large enough for that.
     lowering: Lowering
 
 
@@ -59,8 +60,10 @@ def network_graph(network: nn.Module, lowering: Lowering, size: Size, for_cpu: b
     traced, modules = set(map(block_of, model.graph)), {own_name(name): x for name, x in form.named_modules()}
     merged = [name for name, x in modules.items() if isinstance(x, nn.Conv2d | Filters) and name not in traced]
     model.metadata_props[ABSORBED] = " ".join(f"{name}/Conv" for name in merged)
-    if not any(isinstance(modules.get(name), Curves) for name in traced):
+    kinds = {type(modules.get(name)) for name in traced}
+    if Curves not in kinds:
         lowering = Lowering(shuffles_ties=lowering.shuffles_ties)
+    lowering = lowering.but(coarse=SurfaceCurve in kinds)
     if lowering.samples or long_sorts(model):
         model.metadata_props[HAD_LONG_SORTS] = "1"
     return NetworkGraph(before_the_plan(model), lowering)

@@ -24,8 +24,10 @@ class Leeway:
     """What the request and the network let a build change."""
 
     shuffling_ties: bool
-    exact_sorts: bool
-    more_fp32: bool
+    whole_rows: bool = False
+    more_samples: bool = False
+    exact_sorts: bool = False
+    more_fp32: bool = False
 
 
 def next_attempt(refused: Attempt, refusal: Refusal, leeway: Leeway) -> Attempt | None:
@@ -37,7 +39,9 @@ def next_attempt(refused: Attempt, refusal: Refusal, leeway: Leeway) -> Attempt 
     if leeway.shuffling_ties and refusal.is_on_ties and not lowering.shuffles_ties:
         return replace(refused, lowering=lowering.but(shuffles_ties=True))
     lowering = lowering.but(shuffles_ties=False)
-    if lowering.samples == "lean":
+    if lowering.coarse and leeway.whole_rows:
+        return replace(refused, lowering=lowering.but(coarse=False))
+    if lowering.samples == "lean" and leeway.more_samples:
         return replace(refused, lowering=lowering.but(samples="thorough"))
     if lowering.samples and leeway.exact_sorts:
         return replace(refused, lowering=EXACT)
@@ -49,6 +53,8 @@ def next_attempt(refused: Attempt, refusal: Refusal, leeway: Leeway) -> Attempt 
 def describe_step(refused: Attempt, following: Attempt) -> str:
     if following.lowering.shuffles_ties:
         return "Shuffling ties before each sort"
+    if refused.lowering.coarse and not following.lowering.coarse:
+        return "Sorting whole rows and columns"
     if following.more_fp32 == refused.more_fp32:
         return "Taking thorough samples" if following.lowering.samples else "Taking the exact lowering"
     if isinstance(following.more_fp32, float):
@@ -61,6 +67,8 @@ def more_careful(lowering: Lowering, leeway: Leeway) -> Lowering:
 
     Its speed matters less than its margin, so a form that must be exported anyway has its ties shuffled.
     """
+    if lowering.coarse:
+        return Lowering("thorough", shuffles_ties=True)
     if lowering.samples is None or (lowering.samples == "thorough" and not leeway.exact_sorts):
         return lowering
     return Lowering("thorough" if lowering.samples == "lean" else None, shuffles_ties=True)

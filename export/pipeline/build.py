@@ -9,10 +9,11 @@ from pathlib import Path
 import torch
 
 from export.engines.finishing import add_engines
-from export.pipeline.candidates import Finder, Stopwatch
+from export.pipeline.candidates import Finder
 from export.pipeline.job import prepare
 from export.pipeline.records import write_records
 from export.pipeline.request import Request
+from export.pipeline.stages import Stopwatch
 from export.pipeline.staging import existing_bundle, staged
 from runtime.bundle.folder import Bundle, exclusive
 
@@ -47,7 +48,7 @@ def build(request: Request) -> Built:
     else:
         with staged(request.out) as folder:
             candidates = (finder := Finder(job, timed)).find()
-            write_records(folder, job, candidates, finder.cases)
+            write_records(folder, job, candidates, finder.cases, finder.passed_over)
             del finder, candidates
             engines = with_engines(folder)
     return Built(Bundle(request.out), engines, timed.seconds)

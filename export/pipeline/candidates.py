@@ -4,17 +4,13 @@ from __future__ import annotations
 
 import json
 import logging
-import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 
 import onnx_ir as ir
 
 from calibration.int8.budget import Int8Budget
-from calibration.int8.findings import Findings
 from calibration.int8.placement import boundaries
-from calibration.plan import Plan, check_plan
+from calibration.plan import Plan, PlanError, check_plan
 from calibration.plan_upgrade import upgrade_plan
 from export.forms.table import has_histogram_attention
 from export.forms.tracing import NetworkGraph, network_graph
@@ -30,55 +26,23 @@ from export.pipeline.cases import prepare_all_cases
 from export.pipeline.job import Job
 from export.pipeline.preflight import preflight
 from export.pipeline.request import CAREFUL
+from export.pipeline.stages import Cases, Lowered, Models, Passed, Stopwatch
 from export.sources.conventions import CONVENTIONS
-from runtime.bundle.choices import EXACT, LEAN, Lowering, Precision
-from runtime.bundle.manifest import Golden
+from runtime.bundle.choices import COARSE, EXACT, LOWERINGS, Lowering, Sort
 from runtime.errors import BackendError, ParityError
 from runtime.frames import Size
 
 logger = logging.getLogger("fairweather.export")
 
-Models = Mapping[Size, ir.Model]
-Cases = Mapping[Size, list[gate.Case]]
 _NO_BUNDLE = "No bundle was written"
 
 
-class Stopwatch:
-    def __init__(self) -> None:
-        #: Spent in each stage: reference, export, precision, gate and engine.
-        self.seconds: dict[str, float] = {}
+class _LastRefusal(Exception):
+    """Nothing is left to try after this graph."""
 
-    @contextmanager
-    def __call__(self, stage: str) -> Iterator[None]:
-        start = time.perf_counter()
-        try:
-            yield
-        finally:
-            self.seconds[stage] = self.seconds.get(stage, 0) + time.perf_counter() - start
-
-
-@dataclass(frozen=True)
-class Lowered:
-    """The FP32 graphs of every size, in one lowering."""
-
-    models: Models
-    lowering: Lowering
-
-
-@dataclass(frozen=True)
-class Passed:
-    """Graphs as they ship, with what they were made from and their figures in the gate."""
-
-    lowered: Lowered
-    plan: Plan | None
-    graphs: Models
-    goldens: Mapping[Size, list[Golden]]
-    #: What the INT8 search measured, if one found the plan.
-    findings: Findings | None = None
-
-    @property
-    def precision(self) -> Precision:
-        return "fp32" if self.plan is None else "int8" if self.plan.named("int8") else "fp16"
+    def __init__(self, refusal: gate.Refusal, lowered: Lowered, plan: Plan | None) -> None:
+        super().__init__(refusal)
+        self.refusal, self.lowered, self.plan = refusal, lowered, plan
 
 
 class Finder:
@@ -87,46 +51,90 @@ class Finder:
         self.is_for_gpu = job.request.target != "cpu"
         self.leeway = Leeway(
             shuffling_ties=has_histogram_attention(job.network),
-            exact_sorts=job.request.sort != "sampled",
+            whole_rows=job.request.sort != "coarse",
+            more_samples=True,
+            exact_sorts=job.request.sort not in ("coarse", "sampled"),
             more_fp32=job.precision != "fp32" and job.plan is None,
         )
         self.cases: Cases = {}
+        #: Why `auto` did not take each faster lowering.
+        self.passed_over: dict[Sort, str] = {}
         self._exports: dict[Lowering, Lowered] = {}
         self._half_plans: dict[Lowering, Plan] = {}
         self._last_refused: gate.Case | None = None
 
     def find(self) -> dict[str, Passed]:
         """By name, the fastest first."""
+        in_float = self._in_float(self._prepare())
+        passed = self._with_int8(in_float) if self.job.precision == "int8" else [in_float]
+        found: dict[str, Passed] = {x.precision: x for x in passed[: None if self.is_for_gpu else 1]}
+        if self.is_for_gpu and (careful := self._careful_beside(passed[-1])):
+            found[CAREFUL] = careful
+        return found
+
+    def refusal_of_the_fastest(self) -> str | None:
+        """Why a build would not take the fastest kind of lowering as it stands, if it would not."""
+        first, only_ties = self._prepare(), Leeway(shuffling_ties=self.leeway.shuffling_ties)
+        try:
+            if not self.passed_over:
+                self._first_to_pass(first, only_ties, in_fp32=False)
+        except _LastRefusal as refusal:
+            return str(refusal)
+        return next(iter(self.passed_over.values()), None)
+
+    def _prepare(self) -> Lowering:
+        """Runs the reference, and gives the lowering to try first."""
         job = self.job
         for size in job.sizes if job.source.is_users_own else ():
             try_size(job.network, size)
         # Export comes first, so that all that TensorRT would refuse is named before the long work.
-        fastest = self._lowered(EXACT if job.request.sort == "exact" else LEAN)
+        fastest = self._lowered(LOWERINGS.get(job.request.sort, COARSE))
         with self.timed("export"):
             for model in fastest.models.values():
                 preflight(model, for_tensorrt=self.is_for_gpu)
         with self.timed("reference"):
             self.cases = {size: prepare_all_cases(job, self.reference, size) for size in job.sizes}
+        return self._first_lowering(fastest)
 
-        # INT8 starts from a graph that passed in FP16, so that its budget never hides a lowering's fault.
-        in_float = self._first_to_pass(self._first_lowering(fastest.lowering), self.leeway, job.precision == "fp32")
-        passed = [self._pass_in_int8(in_float), in_float] if job.precision == "int8" else [in_float]
-        found: dict[str, Passed] = {x.precision: x for x in passed[: None if self.is_for_gpu else 1]}
-        if self.is_for_gpu and (careful := self._careful_beside(in_float)):
-            found[CAREFUL] = careful
-        return found
-
-    def _first_lowering(self, fastest: Lowering) -> Lowering:
-        insists = self.job.request.sort == "sampled"
-        if insists and not fastest.samples:
-            logger.info("It has no histogram attention on a map large enough to sample, so the lowering is exact")
+    def _first_lowering(self, fastest: Lowered) -> Lowering:
+        lowering, asked = fastest.lowering, self.job.request.sort
+        if asked not in ("auto", lowering.sort):
+            logger.info(f"No map of histogram attention is large enough for that, so the lowering is {lowering.sort}")
         if blind := [x.scene.name for cases in self.cases.values() for x in cases if x.is_blind and not x.scene.hard]:
-            logger.warning(
-                f"The reference is so far from itself on frame '{blind[0]}' that the gate cannot see much there. "
-                f"Taking the {'sampled' if insists else 'exact'} lowering"
-            )
-            return fastest if insists else EXACT
-        return fastest
+            reason = f"the reference is so far from itself on frame '{blind[0]}' that the gate cannot see much there"
+            logger.warning(f"Taking the {'exact' if asked == 'auto' else lowering.sort} lowering: {reason}")
+            if asked == "auto" and lowering.sort != "exact":
+                self.passed_over[lowering.sort] = reason
+                return EXACT
+        if asked == "auto" and lowering.coarse and self.job.plan:
+            try:
+                self._users_plan(fastest.models)
+            except PlanError as error:
+                logger.info(f"The plan was not made for the coarse lowering: {error}")
+                return lowering.but(coarse=False)
+        return lowering
+
+    def _in_float(self, lowering: Lowering) -> Passed:
+        try:
+            return self._first_to_pass(lowering, self.leeway, in_fp32=self.job.precision == "fp32")
+        except _LastRefusal as last:
+            lowered, plan, refusal = last.lowered, last.plan, last.refusal
+        way_out = "--sort exact" if lowered.lowering.sort != "exact" else "--precision fp32" if plan else ""
+        raise ParityError(
+            f"the {lowered.lowering.sort} graph fails the parity gate: {refusal}"
+            f"{self._diagnose(lowered.models, plan, refusal)[1]}. {_NO_BUNDLE}" + (way_out and f"; {way_out} may pass")
+        ) from refusal
+
+    def _with_int8(self, half: Passed) -> list[Passed]:
+        """INT8 starts from a graph that passed in FP16, so that its budget never hides a lowering's fault."""
+        try:
+            return [self._pass_in_int8(half), half]
+        except ParityError as error:
+            if not (half.lowered.lowering.coarse and self.leeway.whole_rows):
+                raise
+            self.passed_over["coarse"] = reason = str(error).removesuffix(f". {_NO_BUNDLE}")
+        logger.warning(f"INT8 fails on the coarse lowering: {reason}. Sorting whole rows and columns")
+        return self._with_int8(self._in_float(half.lowered.lowering.but(coarse=False, shuffles_ties=False)))
 
     def _first_to_pass(self, lowering: Lowering, leeway: Leeway, in_fp32: bool, is_fallback: bool = False) -> Passed:
         attempt, suspect = Attempt(lowering), None
@@ -141,16 +149,11 @@ class Finder:
                 except gate.Refusal as error:
                     refusals[key] = error
             refusal, following = refusals[key], next_attempt(attempt, refusals[key], leeway)
-            if following is None and is_fallback:
-                raise refusal
             if following is None:
-                way_out = "--sort exact" if lowered.lowering.samples else "--precision fp32" if plan else ""
-                raise ParityError(
-                    f"the {lowered.lowering.sort} graph fails the parity gate: {refusal}"
-                    f"{self._diagnose(lowered.models, plan, refusal)[1]}. {_NO_BUNDLE}"
-                    + (way_out and f"; {way_out} may pass")
-                ) from refusal
+                raise _LastRefusal(refusal, lowered, plan)
             logger.warning(f"The gate fails: {refusal}. " * is_new + describe_step(attempt, following))
+            if following.lowering.sort != attempt.lowering.sort and not is_fallback:
+                self.passed_over[attempt.lowering.sort] = str(refusal)
             if following.more_fp32 == "suspect" != attempt.more_fp32:
                 suspect = self._diagnose(lowered.models, plan, refusal)[0]
                 logger.warning(f"Keeping {suspect} in FP32" if suspect else "No one block diverges")
@@ -164,7 +167,7 @@ class Finder:
         logger.info(f"The careful fallback: FP32, {lowering}")
         try:
             return self._first_to_pass(lowering, replace(self.leeway, more_fp32=False), in_fp32=True, is_fallback=True)
-        except gate.Refusal as refusal:
+        except _LastRefusal as refusal:
             logger.warning(f"The careful fallback fails the gate, so the bundle has none: {refusal}")
             return None
 
@@ -249,12 +252,11 @@ class Finder:
         return graph
 
     def _lowered(self, lowering: Lowering) -> Lowered:
-        """Each lowering is exported once. Samples that no size has room for come out as the exact lowering."""
+        """Each lowering is exported once. An approximation that no size has room for is left out of it."""
         if lowering not in self._exports:
             graphs = {size: self._export(lowering, size) for size in self.job.sizes}
-            taken = next(
-                (x.lowering for x in graphs.values() if x.lowering.samples), graphs[self.job.sizes[0]].lowering
-            )
+            came_out = [x.lowering for x in graphs.values()]
+            taken = next((x for x in came_out if x.samples), came_out[0]).but(coarse=any(x.coarse for x in came_out))
             self._exports[lowering] = self._exports[taken] = Lowered(
                 {size: x.model for size, x in graphs.items()}, taken
             )

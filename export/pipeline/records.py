@@ -13,10 +13,11 @@ from calibration.layers import share_of_arithmetic
 from export.parity.gate import ROOM_DEVICE, Case
 from export.parity.reference import explained
 from export.passes.classic_rules import tensorrt_faults
-from export.pipeline.candidates import Cases, Passed
 from export.pipeline.graph_files import WEIGHTS, graph_file, save_graphs
 from export.pipeline.job import Job
+from export.pipeline.stages import Cases, Passed
 from networks import restore_frame
+from runtime.bundle.choices import Sort
 from runtime.bundle.folder import PLAN, write_manifest
 from runtime.bundle.goldens import save_goldens
 from runtime.bundle.manifest import FORMAT_VERSION, Candidate, Golden, Graph, Manifest, Proof, WorkCost, WorkSize
@@ -30,7 +31,13 @@ logger = logging.getLogger("fairweather.export")
 _FAULTS_KEPT = 5
 
 
-def write_records(folder: Path, job: Job, candidates: Mapping[str, Passed], cases: Cases) -> None:
+def write_records(
+    folder: Path,
+    job: Job,
+    candidates: Mapping[str, Passed],
+    cases: Cases,
+    passed_over: Mapping[Sort, str],
+) -> None:
     """The first candidate is the fastest."""
     (first, fastest), work = next(iter(candidates.items())), job.request.work_size
     files = {
@@ -67,6 +74,7 @@ def write_records(folder: Path, job: Job, candidates: Mapping[str, Passed], case
         precision=fastest.precision,
         sort=fastest.lowered.lowering.sort,
         lowering=fastest.lowered.lowering,
+        passed_over=dict(passed_over),
         max_loss=job.max_loss,
         int8_share=share,
         formats=job.request.formats,

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from export.engines.targets import TARGETS
 from export.sources.conventions import Conventions
-from runtime.bundle.choices import Flavour, Precision
+from runtime.bundle.choices import Flavour, Precision, Sort
 from runtime.bundle.formats import Formats, InputFormat, OutputFormat, YuvMatrix, YuvRange
 from runtime.errors import FairweatherError
 from runtime.frames import Size, parse_size
@@ -22,7 +22,7 @@ DEFAULT_GATE_FRAMES, MOST_GATE_FRAMES = 8, 10
 
 #: The name of the fallback in FP32. The other candidates are named after their precisions.
 CAREFUL = "careful"
-SortChoice = Literal["auto", "exact", "sampled"]
+SortChoice = Literal["auto", Sort]
 CHOICES: dict[str, tuple[str, ...]] = {
     "target": TARGETS,
     "tensorrt": get_args(Flavour),

@@ -2,13 +2,23 @@
 
 from __future__ import annotations
 
+import shlex
+
 from calibration.int8.findings import FINDINGS, Findings
 from export.engines.targets import BOARDS
 from export.pipeline.estimate import describe_estimate
+from export.pipeline.request import Request
 from runtime.bundle.folder import Bundle
 
 
-def summarise(bundle: Bundle, engines: str = "") -> str:
+def _distil_command(bundle: Bundle, request: Request) -> str:
+    sizes = [word for graph in bundle.manifest.graphs for word in ("--size", graph.size)]
+    sizes += ["--work-size", request.work_size] if request.work_size else []
+    words = [request.checkpoint, "--frames", request.frames or "YOUR_FRAMES", "--student", "same", *sizes]
+    return f"python -m training.distil {shlex.join(map(str, words))} --out tuned"
+
+
+def summarise(bundle: Bundle, engines: str = "", request: Request | None = None) -> str:
     manifest, formats = bundle.manifest, bundle.manifest.formats
     camera = f"{formats.input} ({formats.yuv_matrix}, {formats.yuv_range} range)" if formats.is_yuv else formats.input
     lines = [
@@ -42,6 +52,9 @@ def summarise(bundle: Bundle, engines: str = "") -> str:
     if manifest.graphs[0].proof.own_frames and not manifest.graphs[0].private_frames:
         lines.append("The bundle holds frames of yours, as --keep-frames asks")
     lines += [f"Fallback {x.name!r} passed too: {x.precision.upper()}, {x.lowering}" for x in manifest.fallbacks]
+    lines += [f"The faster {sort} lowering was passed over: {why}" for sort, why in manifest.passed_over.items()]
+    if manifest.passed_over and request:
+        lines.append(f"To fine-tune for it, with no ground truth, run:\n  {_distil_command(bundle, request)}")
     lines += filter(None, [engines, describe_estimate(bundle)])
     if manifest.target in BOARDS and not manifest.graphs[0].engines:
         lines.append(f"Copy the bundle to the board, and finish it there with:\n  {bundle.finishing_command()}")

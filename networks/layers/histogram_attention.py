@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from networks.layers.common import CosineScores, conv, depthwise
+
+#: Takes a result on the sorted map back to the pixels that it came from.
+Unsort = Callable[[Tensor], Tensor]
 
 
 def unsort(values: Tensor, order: Tensor, dim: int) -> Tensor:
@@ -51,14 +56,15 @@ class HistogramAttention(HistogramPaths):
 
     def forward(self, x: Tensor) -> Tensor:
         half = x.shape[1] // 2
-        ordered, column_order = x[:, :half].sort(dim=2)
-        ordered, row_order = ordered.sort(dim=3)
+        ordered, put_back = self.sort_rows_and_columns(x[:, :half])
         qkv = self.qkv_dwconv(self.qkv(torch.cat([ordered, x[:, half:]], dim=1)))
-
         out = self.project_out(self.attend(qkv.flatten(2)).reshape(x.shape))
+        return torch.cat([put_back(out[:, :half]), out[:, half:]], dim=1)
 
-        in_place = unsort(unsort(out[:, :half], row_order, 3), column_order, 2)
-        return torch.cat([in_place, out[:, half:]], dim=1)
+    def sort_rows_and_columns(self, x: Tensor) -> tuple[Tensor, Unsort]:
+        ordered, column_order = x.sort(dim=2)
+        ordered, row_order = ordered.sort(dim=3)
+        return ordered, lambda result: unsort(unsort(result, row_order, 3), column_order, 2)
 
     def attend(self, qkv: Tensor) -> Tensor:
         """[batch, 5 channels, pixels] to [batch, channels, pixels]: both paths over the pixels sorted by v."""

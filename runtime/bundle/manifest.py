@@ -11,7 +11,7 @@ from runtime.bundle.formats import Formats
 from runtime.bundle.parity import MEASURES, Measures, device_budget
 from runtime.frames import LARGEST_SCALE, Size
 
-FORMAT_VERSION: Final = 3
+FORMAT_VERSION: Final = 4
 
 
 def _known_measures(measures: dict[str, float]) -> dict[str, float]:
@@ -137,7 +137,7 @@ class WorkSize(Record):
 
 
 class Manifest(Record):
-    format: Literal[1, 2, 3]
+    format: Literal[1, 2, 3, 4]
     network: str
     checkpoint_sha256: Sha256
     #: The key that the weights stood under in the checkpoint, such as "params_ema".
@@ -149,6 +149,8 @@ class Manifest(Record):
     sort: Sort
     #: Formats 1 and 2 lack it. They keep all but `sort` in their graphs' metadata.
     lowering: Lowering | None = None
+    #: Why the build did not take each faster kind of lowering.
+    passed_over: dict[Sort, str] = {}
     #: The quality budget in dB, and the share of multiply-accumulates in INT8. Only with INT8.
     max_loss: float | None = None
     int8_share: float | None = None

@@ -15,13 +15,13 @@ import networks
 import weather
 from runtime import FairweatherError
 from runtime.media.images import write_image
-from tests.helpers import ROOT, SMALL, command, refusal, save, small, snapshot, succeeds
+from tests.helpers import ROOT, SMALL, Function, command, refusal, save, small, snapshot, succeeds
 from tests.videos import write_video
 from training import losses
 from training.data import Batches, split_scenes, validation_frames
 from training.loop import Run, train
 from training.recipes import RECIPES, Recipe
-from training.scoring import score
+from training.scoring import before_and_after, score
 
 QUICK = Recipe("compact-histoformer", {"rmse": 1}, 3e-3, epochs=4, batch=2, crops=(32,), optimiser="muon")
 
@@ -81,7 +81,11 @@ def test_a_killed_run_resumes_to_the_same_weights(data, tmp_path):
         run.kill()
     assert networks.load(tmp_path / "killed" / "last.safetensors").name == "compact-histoformer"
     resumed = command("training.train", *killed)
-    assert succeeds(resumed) and "from step 0 " not in resumed.stderr and "from step 75 " not in resumed.stderr
+    assert (
+        "Before    After" in succeeds(resumed)
+        and "from step 0 " not in resumed.stderr
+        and "from step 75 " not in resumed.stderr
+    )
     assert torch.equal(*(weights(tmp_path / name / "last.safetensors") for name in ("whole", "killed")))
 
 
@@ -158,6 +162,16 @@ def test_both_frames_of_a_pair_get_the_same_crop_and_validation_is_held_out(data
     for step in range(6):
         degraded, clean = Batches(split.training, QUICK)[step]
         assert (degraded - (clean / 2 + 100 / 255)).abs().mean() < 0.005
+
+
+def test_before_and_after_are_of_the_weights_and_not_of_the_frames(data):
+    def frames():
+        return validation_frames(split_scenes([], [(data / "veiled", data / "clean")]).validation)
+
+    unveil = Function(lambda x: 2 * (x - 100 / 255))
+    row = before_and_after(Function(torch.zeros_like), unveil, frames).splitlines()[-1]
+    count, given, before, after, *worst = map(float, row.split()[1:])
+    assert count == 1 and before < given < 20 < 45 < after and worst == [before, after]
 
 
 def test_the_papers_schedules():

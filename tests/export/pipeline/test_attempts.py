@@ -4,9 +4,9 @@ from types import SimpleNamespace
 import pytest
 
 from export.pipeline.attempts import Attempt, Leeway, more_careful, next_attempt
-from runtime.bundle.choices import EXACT, LEAN, THOROUGH
+from runtime.bundle.choices import COARSE, EXACT, LEAN, THOROUGH
 
-ANY = Leeway(shuffling_ties=True, exact_sorts=True, more_fp32=True)
+ANY = Leeway(shuffling_ties=True, whole_rows=True, more_samples=True, exact_sorts=True, more_fp32=True)
 ON_TIES, ELSEWHERE = SimpleNamespace(is_on_ties=True), SimpleNamespace(is_on_ties=False)
 SHARES = ["suspect", 0.1, 0.25, 0.5]
 
@@ -28,6 +28,13 @@ def ladder(refusal, leeway, first=LEAN):
 )
 def test_each_step_is_more_careful_within_what_was_asked(leeway, lowerings, shares):
     assert ladder(ELSEWHERE, leeway) == [*map(Attempt, lowerings), *(Attempt(lowerings[-1], x) for x in shares)]
+
+
+def test_the_coarse_lowering_is_left_only_if_it_was_not_asked_for():
+    assert ladder(ELSEWHERE, ANY, COARSE) == [Attempt(COARSE), *ladder(ELSEWHERE, ANY)]
+    asked = ladder(ELSEWHERE, replace(ANY, whole_rows=False, exact_sorts=False), COARSE)
+    assert asked[1] == Attempt(THOROUGH.but(coarse=True)) and all(x.lowering.coarse for x in asked)
+    assert more_careful(asked[-1].lowering, ANY) == THOROUGH.but(shuffles_ties=True)
 
 
 def test_ties_are_shuffled_only_after_that_very_graph_failed_on_ties():

@@ -1,0 +1,104 @@
+"""Fine-tuning a network, towards its own first results, until its coarse lowering passes the gate."""
+
+from __future__ import annotations
+
+import json
+import logging
+import sys
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from torch import nn
+
+import networks
+import weather
+from export.forms.table import deployable
+from export.pipeline.candidates import Finder
+from export.pipeline.job import prepare
+from export.pipeline.request import Request
+from export.pipeline.stages import Stopwatch
+from export.sources.wrapper import copy_of
+from runtime.bundle.choices import COARSE
+from runtime.files import write_whole
+from runtime.frames import Frame, Size
+from training.data import Scene, crop, vary_colours
+from training.loop import Run, train
+from training.processes import Process
+from training.recipes import RETUNING
+
+logger = logging.getLogger("fairweather.training")
+
+#: Each round's share of the time, and its weight of agreement. A gentle round changes the results least.
+_ROUNDS = ((0.3, 0.7), (0.7, 1.5))
+#: A network that does nothing agrees with itself perfectly, so a round that ends farther from the teacher is dropped.
+_CLOSEST_DB = 33
+#: The share of crops that become each of `weather.hard_scenes`: night, pedestrian, sky, white and flat.
+_HARD_SHARES = (0.12, 0.2, 0.1, 0.03, 0.03)
+
+
+def unlabelled_crop(kinds: Sequence[str], scene: Scene, side: int, rng: np.random.Generator) -> list[Frame]:
+    """Under any of these weathers or none, and often made into a hard frame. The teacher gives its target."""
+    (frame,) = crop([vary_colours(scene.read().frame, rng)], side, rng, native=rng.random() < 0.15)
+    if kinds and rng.random() < 0.85:
+        frame = weather.add_weather(frame, str(rng.choice(kinds)), rng)
+    red, green, blue = rng.integers(0, 100, 3).tolist()
+    hard = weather.hard_scenes(frame, int(rng.integers(200, 256)), (red, green, blue))
+    choices = [*(x.frame for x in hard[: len(_HARD_SHARES)]), frame]
+    frame = choices[rng.choice(len(choices), p=[*_HARD_SHARES, 1 - sum(_HARD_SHARES)])]
+    return [frame[:, :: rng.choice([-1, 1])]] * 2
+
+
+def retune(
+    teacher: networks.Network,
+    run: Run,
+    kinds: Sequence[str],
+    sizes: Sequence[Size],
+    work_size: Size | None,
+    batch: int | None,
+    process: Process,
+) -> tuple[nn.Module, nn.Module, str | None]:
+    """The coarse forms before and after, and why the gate still refuses the second, if it does."""
+    assert run.recipe.minutes is not None
+    sizes = tuple(sizes) or (Size.of(run.scenes.training[0].read().frame),)
+    pixels = max(size.width * size.height for size in ([work_size] if work_size else sizes))
+    recipe = replace(RETUNING, agreement_pixels=pixels, batch=batch or process.whole_batch(RETUNING.batch))
+    teacher, weights = copy_of(teacher).float().eval(), run.out / "round-0" / "best.safetensors"
+
+    def judge() -> str | None:
+        if not (verdict := weights.with_name("gate.json")).exists():
+            write_whole(verdict, json.dumps({"refusal": _refusal(weights, sizes, work_size)}).encode())
+        write_whole(run.out / "best.safetensors", weights.read_bytes())
+        refusal = json.loads(verdict.read_text())["refusal"]
+        logger.info(f"{weights} " + (f"fails the gate: {refusal}" if refusal else "passes the gate"))
+        return refusal
+
+    if process.leads:
+        weights.parent.mkdir(exist_ok=True)
+        if not weights.exists():
+            write_whole(weights, networks.serialise(teacher))
+    refusal = process.from_leader(judge)
+    for number, (share, agreement) in enumerate(_ROUNDS, start=1):
+        if refusal is None:
+            break
+        folder = run.out / f"round-{number}"
+        this_round = replace(recipe, minutes=share * run.recipe.minutes, agreement=agreement, seed=number)
+        sample = partial(unlabelled_crop, kinds)
+        # Validated only at its end, so that its best weights are its last and not those nearest to the teacher.
+        settings = {"init": str(weights), "sample": sample, "teacher": teacher, "validate_every": sys.maxsize}
+        if (distance := train(replace(run, recipe=this_round, out=folder, **settings))) < _CLOSEST_DB:  # type: ignore[arg-type]
+            refusal += f"; and {folder} was dropped, as it is only {distance:.1f} dB from the teacher"
+            break
+        weights = folder / "best.safetensors"
+        refusal = process.from_leader(judge)
+    return deployable(teacher, COARSE), deployable(networks.load(weights), COARSE), refusal
+
+
+def _refusal(weights: Path, sizes: Sequence[Size], work_size: Size | None) -> str | None:
+    """Of an FP16 build for a GPU. The target is a board, for which a build needs no TensorRT."""
+    with tempfile.TemporaryDirectory() as folder:
+        request = Request(Path(folder, "bundle"), weights, tuple(sizes), "orin", work_size=work_size)
+        return Finder(prepare(request), Stopwatch()).refusal_of_the_fastest()
