@@ -111,11 +111,11 @@ class Function(nn.Module):
         return self.function(x, *self.layers)
 
 
-def two_attentions(share=0.01):
-    """The second can be coarse, and adds this share of its result."""
+def two_attentions(channels=3):
+    """Only the second can be coarse. The first sees a corner, which is quick to export."""
     torch.manual_seed(0)
-    blocks = (HistogramAttention(3, 1) for _ in range(2))
-    return Function(lambda x, first, second: x + share * second(x + 0.01 * first(x)), *blocks)
+    blocks = (HistogramAttention(channels, 1) for _ in range(2))
+    return Function(lambda x, first, second: x + 0.01 * (second(x) + first(x[..., :4, :4]).mean()), *blocks)
 
 
 def halve_red():

@@ -47,6 +47,8 @@ class Run:
     sample: Sample = pair_of_crops
     #: A network whose result on each batch is the target.
     teacher: torch.nn.Module | None = None
+    #: The names of parameters that stay as they are.
+    frozen: tuple[str, ...] = ()
 
     def first_network(self) -> tuple[networks.Network, str | None]:
         """The weights that the run starts from, and their checkpoint's hash."""
@@ -76,6 +78,8 @@ class _Trainer:
         self.precision = run.precision or _default_precision(device)
         self.network, init = run.first_network()
         self.network.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+        for name in run.frozen:
+            self.network.get_parameter(name).requires_grad_(False)
         self.optimiser = Optimiser(
             self.network, run.recipe, torch.amp.GradScaler(device.type, enabled=self.precision == "fp16")
         )

@@ -64,7 +64,14 @@ _STARTER = Recipe(
 
 #: For `training.distil`, which gives the network, the time and, in retuning, the weight of agreement.
 DISTILLING = _STARTER
-RETUNING = replace(_STARTER, learning_rate=1.5e-4, batch=1, crops=(128,), warm_up_steps=10, optimiser="adam")
+RETUNING = replace(
+    _STARTER,
+    learning_rate=5e-4,
+    batch=1,
+    crops=(64, 64, 96, 96, 160),
+    warm_up_steps=10,
+    optimiser="adam",
+)
 
 RECIPES = {
     "multi-weather": _MULTI_WEATHER,

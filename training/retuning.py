@@ -32,10 +32,10 @@ from training.recipes import RETUNING
 
 logger = logging.getLogger("fairweather.training")
 
-#: Each round's share of the time, and its weight of agreement. A gentle round changes the results least.
-_ROUNDS = ((0.3, 0.7), (0.7, 1.5))
+#: Each round's share of the time, and its weight of agreement. The gate runs after each.
+_ROUNDS = ((0.7, 2.5), (0.3, 3.5))
 #: A network that does nothing agrees with itself perfectly, so a round that ends farther from the teacher is dropped.
-_CLOSEST_DB = 33
+_CLOSEST_DB = 30
 #: The share of crops that become each of `weather.hard_scenes`: night, pedestrian, sky, white and flat.
 _HARD_SHARES = (0.12, 0.2, 0.1, 0.03, 0.03)
 
@@ -62,11 +62,15 @@ def retune(
     process: Process,
 ) -> tuple[nn.Module, nn.Module, str | None]:
     """The coarse forms before and after, and why the gate still refuses the second, if it does."""
-    assert run.recipe.minutes is not None
+    minutes = run.recipe.minutes
+    assert minutes is not None
     sizes = tuple(sizes) or (Size.of(run.scenes.training[0].read().frame),)
     pixels = max(size.width * size.height for size in ([work_size] if work_size else sizes))
     recipe = replace(RETUNING, agreement_pixels=pixels, batch=batch or process.whole_batch(RETUNING.batch))
     teacher, weights = copy_of(teacher).float().eval(), run.out / "round-0" / "best.safetensors"
+    run = replace(run, sample=partial(unlabelled_crop, kinds), teacher=teacher, frozen=_up_to_the_first_sort(teacher))
+    # A round is validated only at its end, so that its best weights are its last and not those nearest to the teacher.
+    run = replace(run, validate_every=sys.maxsize)
 
     def judge() -> str | None:
         if not (verdict := weights.with_name("gate.json")).exists():
@@ -85,16 +89,19 @@ def retune(
         if refusal is None:
             break
         folder = run.out / f"round-{number}"
-        this_round = replace(recipe, minutes=share * run.recipe.minutes, agreement=agreement, seed=number)
-        sample = partial(unlabelled_crop, kinds)
-        # Validated only at its end, so that its best weights are its last and not those nearest to the teacher.
-        settings = {"init": str(weights), "sample": sample, "teacher": teacher, "validate_every": sys.maxsize}
-        if (distance := train(replace(run, recipe=this_round, out=folder, **settings))) < _CLOSEST_DB:  # type: ignore[arg-type]
+        this_round = replace(recipe, minutes=share * minutes, agreement=agreement, seed=number)
+        if (distance := train(replace(run, recipe=this_round, out=folder, init=str(weights)))) < _CLOSEST_DB:
             refusal += f"; and {folder} was dropped, as it is only {distance:.1f} dB from the teacher"
             break
         weights = folder / "best.safetensors"
         refusal = process.from_leader(judge)
     return deployable(teacher, COARSE), deployable(networks.load(weights), COARSE), refusal
+
+
+def _up_to_the_first_sort(network: nn.Module) -> tuple[str, ...]:
+    """That block is never coarse. Steadying it would only raise the noise floor, and the gate's demands with it."""
+    names = [name for name, _ in network.named_parameters()]
+    return tuple(names[: next(i for i, name in enumerate(names) if name.endswith(".qkv_dwconv.weight")) + 1])
 
 
 def _refusal(weights: Path, sizes: Sequence[Size], work_size: Size | None) -> str | None:

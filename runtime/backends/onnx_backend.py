@@ -49,7 +49,7 @@ def session_options(saves_memory: bool = True) -> Any:
 
 
 def options_for(path: Path) -> Any:
-    """Saving memory halves the peak of a graph that sorts, in the same time. It slows others by up to 8%."""
+    """Saving memory takes a third off the peak of a graph that sorts, in the same time. It slows others by up to 8%."""
     return session_options(saves_memory=b"TopK" in path.read_bytes())
 
 

@@ -2,11 +2,13 @@ import json
 
 import pytest
 
+import weather
 from export.pipeline.summary import summarise
 from runtime import BundleError
 from runtime.backends import devices
 from runtime.bundle.folder import Bundle
-from tests.helpers import run_main, save, small, to_onnx
+from runtime.media.images import write_image
+from tests.helpers import halve_red, red_halved, run_main, save, small, to_onnx
 
 
 def tables(folder, *arguments):
@@ -60,3 +62,16 @@ def test_a_summary_says_when_it_can_give_no_estimate(red_halver, monkeypatch):
     bundle = Bundle(red_halver(target="orin"))
     monkeypatch.setattr(devices, "import_tensorrt", lambda _: None)
     assert "No estimate of its speed: TensorRT-RTX is needed" in summarise(bundle)
+
+
+def test_quality_stands_against_traffic_at_full_and_at_half_size(tmp_path):
+    frame = weather.ordinary_scenes(64, 48)[0].frame
+    for name, picture in (("0_rain.png", frame), ("0_clean.png", red_halved(frame).round().astype(frame.dtype))):
+        write_image(tmp_path / name, picture)
+    model = to_onnx(halve_red(), tmp_path / "$a^.onnx", dynamic=True)
+    options = ["--size", "64x48", "--json", tmp_path / "a.json", "--plot", tmp_path / "out" / "a.png"]
+    run_main("benchmarks.budget", model, "--pairs", tmp_path, *options)
+    full, half = json.loads((tmp_path / "a.json").read_text())["results"]["tables"][0]["rows"]
+    assert (full["works_at"], half["works_at"]) == ("64x48", "32x24") and full["psnr"] > half["psnr"] > 35
+    assert full["Jetson AGX Orin 64 GB"] == pytest.approx(1000 * full["traffic_gb"] / 205, rel=0.06)
+    assert (tmp_path / "out" / "a.png").read_bytes().startswith(b"\x89PNG")

@@ -81,11 +81,8 @@ def test_a_killed_run_resumes_to_the_same_weights(data, tmp_path):
         run.kill()
     assert networks.load(tmp_path / "killed" / "last.safetensors").name == "compact-histoformer"
     resumed = command("training.train", *killed)
-    assert (
-        "Before    After" in succeeds(resumed)
-        and "from step 0 " not in resumed.stderr
-        and "from step 75 " not in resumed.stderr
-    )
+    assert "Worst before" in succeeds(resumed)
+    assert "from step 0 " not in resumed.stderr and "from step 75 " not in resumed.stderr
     assert torch.equal(*(weights(tmp_path / name / "last.safetensors") for name in ("whole", "killed")))
 
 

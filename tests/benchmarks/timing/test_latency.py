@@ -115,7 +115,7 @@ def test_the_costs_of_a_graph_that_can_be_counted_by_hand():
 
 def test_the_graph_and_growth_commands(tmp_path):
     checkpoint, sizes = save(small("aodnet"), tmp_path / "a.safetensors"), ["--size", "64x48"]
-    assert all(x in run_main("benchmarks.graph", checkpoint, *sizes, "--profile") for x in ("sampled", "stock", "Conv"))
+    assert all(x in run_main("benchmarks.graph", checkpoint, *sizes, "--profile") for x in ("exact", "stock", "Conv"))
     run_main("benchmarks.growth", checkpoint, *sizes, "--seconds", 0.05, "--plot", tmp_path / "a.png")
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
 

@@ -110,8 +110,6 @@ def test_the_onnx_graph_is_the_form_and_survives_a_map_with_no_range():
 
 
 def test_the_engine_moves_less_from_the_smallest_coarse_map_on(tmp_path):
-    two = two_attentions()
-    two.layers = nn.ModuleList(HistogramAttention(32, 1) for _ in range(2))
-    network = nn.Sequential(conv(3, 32), two, conv(32, 3))
+    network = nn.Sequential(conv(3, 32), two_attentions(32), conv(32, 3))
     coarse, whole = (engine_of(network, Size(140, 100), tmp_path, x).traffic for x in (COARSE, LEAN))
     assert coarse < whole

@@ -118,7 +118,7 @@ def clamped_to_the_sample(network, monkeypatch):
         q, k, sample = (part[:: len(samples)] for part in (q, k, samples))
         start, span = sample[..., :1], (sample[..., -1:] - sample[..., :1]).clamp(min=1e-12)
         product, _ = self._both_paths(q, k, sample, sample[..., [0, -1]], x[0, 0].numel())
-        return self.lookup(v, start, span, refine(tabulate(sample, product, start, 1023 / span, 1024)))
+        return self.lookup(v, start, span, refine(tabulate(sample, product, start, 1023 / span, 1024), 4096))
 
     monkeypatch.setattr(SampledAttention, "mix", mix)
     return through(deployable(network, THOROUGH))

@@ -41,7 +41,8 @@ def test_when_it_fails_auto_says_why_and_how_to_earn_it(wrong_table, tmp_path):
     assert shlex.split(command) == ["python", "-m", "training.distil", "my net; rm.pth", *options]
 
 
-def test_asked_for_by_name_it_never_gives_way(wrong_table, tmp_path):
+def test_asked_for_by_name_it_never_gives_way(wrong_table, tmp_path, monkeypatch):
+    monkeypatch.setattr(Finder, "_diagnose", lambda *_: (None, ""))
     with pytest.raises(ParityError, match="the coarse graph fails the parity gate"):
         build_module(two_attentions(), tmp_path / "b", sort="coarse", **LARGE)
 
