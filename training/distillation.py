@@ -21,7 +21,7 @@ from export.sources.source import Source, open_source
 from runtime.errors import FairweatherError, ModelError
 from runtime.files import write_whole
 from runtime.frames import Size
-from training.data import LARGEST_VALIDATION, Split, split_scenes
+from training.data import LARGEST_VALIDATION, Scene, Split, split_scenes
 from training.lessons import as_scenes, plan_lessons, teachers_scores, with_targets, write_lessons
 from training.loop import Run, train
 from training.processes import this_process
@@ -79,10 +79,9 @@ def distil(
     found = split_scenes(list(map(Path, paths)), [(Path(a), Path(b)) for a, b in pairs])
     held_out = max(1, (_FEW if own else LARGEST_VALIDATION) // (1 + len(weather_kinds)))
     scenes = Split(_spread(found.training, most_frames), _spread(found.validation, held_out))
-    names = [scene.source.name(scene.index) for scene in (*scenes.training, *scenes.validation)]
     settings = {
         "teacher": hashlib.sha256(repr((source.sha256, conventions or Conventions())).encode()).hexdigest(),
-        "frames": hashlib.sha256(json.dumps(names).encode()).hexdigest(),
+        "frames": _fingerprint([*scenes.training, *scenes.validation]),
         "weather": list(weather_kinds),
         "student": start.sha256 if start else student,
         "sizes": [*map(str, sizes), str(work_size)],
@@ -130,6 +129,14 @@ def _retunable(teacher: str | Path | nn.Module, source: Source) -> networks.Netw
 
 def _spread(items: Sequence[_Item], most: int) -> list[_Item]:
     return [items[index * len(items) // min(most, len(items))] for index in range(min(most, len(items)))]
+
+
+def _fingerprint(scenes: Sequence[Scene]) -> str:
+    """Of all their names and a few of their pictures: another drive's frames are often numbered alike."""
+    digest = hashlib.sha256(json.dumps([scene.source.name(scene.index) for scene in scenes]).encode())
+    for scene in _spread(scenes, _FEW):
+        digest.update(scene.read().frame.tobytes())
+    return digest.hexdigest()
 
 
 def _claim(out: Path, settings: str) -> None:

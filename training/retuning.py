@@ -23,6 +23,7 @@ from export.pipeline.request import Request
 from export.pipeline.stages import Stopwatch
 from export.sources.wrapper import copy_of
 from runtime.bundle.choices import COARSE
+from runtime.errors import ParityError
 from runtime.files import write_whole
 from runtime.frames import Frame, Size
 from training.data import Scene, crop, vary_colours
@@ -108,4 +109,7 @@ def _refusal(weights: Path, sizes: Sequence[Size], work_size: Size | None) -> st
     """Of an FP16 build for a GPU. The target is a board, for which a build needs no TensorRT."""
     with tempfile.TemporaryDirectory() as folder:
         request = Request(Path(folder, "bundle"), weights, tuple(sizes), "orin", work_size=work_size)
-        return Finder(prepare(request), Stopwatch()).refusal_of_the_fastest()
+        try:
+            return Finder(prepare(request), Stopwatch()).refusal_of_the_fastest()
+        except ParityError:
+            return "the network is too chaotic for the gate to see anything"

@@ -27,7 +27,7 @@ def coarse_blocks(network: nn.Module) -> dict[str, HistogramAttention]:
 
 
 def stride_for(height: int, width: int, growth: float = 1) -> int:
-    """1 for a map that is sorted whole. A stride of 4 saves little more, and errs on lamps."""
+    """For a map with `growth` times these pixels. A stride of 4 saves little more, and errs on lamps."""
     return 2 if growth * height * width >= _LEAST_PIXELS and min(height, width) > 1 else 1
 
 

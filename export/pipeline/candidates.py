@@ -132,7 +132,7 @@ class Finder:
         except ParityError as error:
             if not (half.lowered.lowering.coarse and self.leeway.whole_rows):
                 raise
-            self.passed_over["coarse"] = reason = str(error).removesuffix(f". {_NO_BUNDLE}")
+            self.passed_over["coarse"] = reason = str(error.__cause__ or error).removesuffix(f". {_NO_BUNDLE}")
         logger.warning(f"INT8 fails on the coarse lowering: {reason}. Sorting whole rows and columns")
         return self._with_int8(self._in_float(half.lowered.lowering.but(coarse=False, shuffles_ties=False)))
 

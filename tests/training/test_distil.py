@@ -1,4 +1,5 @@
 import re
+import shutil
 
 import pytest
 import torch
@@ -10,7 +11,7 @@ from networks.architectures.compact import CompactConfig, CompactHistoformer
 from runtime import FairweatherError
 from runtime.frames import Size
 from runtime.media.images import write_image
-from tests.helpers import SMALL, Function, command, halve_red, run_main, save, small, snapshot, succeeds, to_onnx
+from tests.helpers import SMALL, Function, command, halve_red, noise, run_main, save, small, snapshot, succeeds, to_onnx
 from tests.videos import write_video
 from training import retuning
 from training.agreement import WithCoarseTwin, disagreement
@@ -80,7 +81,10 @@ def test_the_teacher_runs_once_on_each_whole_frame_though_the_run_is_stopped(tmp
 
 def test_a_folder_that_holds_anything_else_is_left_alone(data, tmp_path, a_second_a_step):
     distil(halve_red(), data / "frames", "compact-small", tmp_path / "d", minutes=0.01)
+    write_image(shutil.copytree(data / "frames", other := tmp_path / "other") / "3.png", noise())
     before = snapshot(tmp_path)
+    with pytest.raises(FairweatherError, match="frames was"):
+        distil(halve_red(), other, "compact-small", tmp_path / "d", minutes=0.01)
     with pytest.raises(FairweatherError, match="teacher was"):
         distil("starter", data / "frames", "compact-small", tmp_path / "d", minutes=0.01)
     with pytest.raises(FairweatherError, match="is not empty"):
