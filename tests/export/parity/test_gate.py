@@ -85,7 +85,7 @@ def test_accepts(name, network, cases):
 
 
 def test_accepts_lean_samples_at_other_pixels(checkpoint, network, cases):
-    """The more chaotic network meets the gate's own budget on fog only at some offsets, and a device's at each."""
+    """The more chaotic network meets the gate's own budget on fog only at some offsets, so it gets a device's."""
     held_to = cases if checkpoint == "starter" else on_a_device(cases)
     assert len(gate.judge(through(deployable(network, LEAN.but(sample_offset=1))), held_to)) == len(cases)
 
