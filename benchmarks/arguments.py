@@ -5,9 +5,11 @@ from __future__ import annotations
 import argparse
 import os
 from pathlib import Path
+from typing import get_args
 
 from runtime.arguments import positive_float, positive_int
 from runtime.errors import FrameError
+from runtime.fit import Fit
 from runtime.frames import Size, parse_size
 
 EXTRAS = ("benchmarks", "build", "cpu")
@@ -29,9 +31,22 @@ def new_parser(name: str, description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
+def add_models(parser: argparse.ArgumentParser, metavar: str = "MODEL") -> None:
+    parser.add_argument("sources", nargs="*", default=["starter"], metavar=metavar, help=f"each: {SOURCE_HELP}")
+
+
+def add_checkpoints(parser: argparse.ArgumentParser) -> None:
+    help = "what the bundles were built from: once for all, or once for each"
+    parser.add_argument("--checkpoint", action="append", default=[], metavar="MODEL", help=help)
+
+
+def add_fit(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--fit", choices=get_args(Fit), help="how a bundle takes a frame of a size that it lacks")
+
+
 def add_source_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("source", nargs="?", default="starter", metavar="MODEL|BUNDLE", help=SOURCE_HELP)
-    parser.add_argument("--checkpoint", metavar="MODEL", help="with a bundle: what it was built from")
+    add_models(parser, "MODEL|BUNDLE")
+    add_checkpoints(parser)
     parser.add_argument("--work-size", type=size, metavar="WxH", help="restore at this lower resolution")
 
 

@@ -8,7 +8,6 @@ from benchmarks import arguments
 from export.pipeline.request import DEFAULT_SIZE
 from runtime.bundle.choices import LOWERINGS
 from runtime.errors import require, run_command
-from runtime.files import write_whole
 
 
 def main() -> None:
@@ -25,20 +24,15 @@ def main() -> None:
     from benchmarks.report.results import Results
     from benchmarks.scoring.scores import readable_pairs, two_folders
     from benchmarks.scoring.trade_off import measure_trade_off, plot_trade_off
-    from benchmarks.subjects.subject import open_subject
+    from benchmarks.subjects.subject import open_subjects
     from export.engines.targets import toolchain_without_a_gpu
 
     toolchain_without_a_gpu()
-    subjects = {name: open_subject(name) for name in args.models}
-    if len({x.label for x in subjects.values()}) == len(subjects):
-        subjects = {x.label: x for x in subjects.values()}
+    subjects = open_subjects(args.models)
     with Results(args.json, args.html) as results:
         pairs = readable_pairs(two_folders(args.pairs), results.faults)
         table = results.add(measure_trade_off(subjects, pairs, args.size, LOWERINGS[args.sort]))
-        results.plots[table.title] = plot = plot_trade_off(table)
-        args.plot.parent.mkdir(parents=True, exist_ok=True)
-        write_whole(args.plot, plot)
-        print(f"\nDrew {args.plot}")
+        results.draw(table.title, plot_trade_off(table), args.plot)
 
 
 if __name__ == "__main__":

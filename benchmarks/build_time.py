@@ -8,16 +8,20 @@ import os
 import resource
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
+from benchmarks.arguments import SOURCE_HELP
 from benchmarks.report.machine import save_results
 from export.pipeline.request import CHOICES, DEFAULT_GATE_FRAMES, Request
-from runtime.errors import run_command
+from runtime.errors import log_to_standard_error, run_command
 from runtime.frames import parse_size
 
 
 def time_build(checkpoint: str, folder: Path, out: Path | None, **options: Any) -> dict[str, Any]:
+    log_to_standard_error()
     os.environ["FAIRWEATHER_CACHE"] = str(folder / "cache")
     start = time.perf_counter()
     from benchmarks.subjects.subject import checkpoint_of
@@ -39,7 +43,7 @@ def time_build(checkpoint: str, folder: Path, out: Path | None, **options: Any) 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.build_time", description=__doc__)
-    parser.add_argument("checkpoint", help="a file, 'starter', or the name of a network to build with random weights")
+    parser.add_argument("models", nargs="+", metavar="MODEL", help=SOURCE_HELP)
     parser.add_argument("--size", default="1280x720", metavar="WxH")
     parser.add_argument("--precision", choices=("fp16", "int8"), default="fp16")
     parser.add_argument("--sort", choices=CHOICES["sort"], default="auto")
@@ -48,12 +52,20 @@ def main() -> None:
     parser.add_argument("--out", type=Path, metavar="DIR", help="keep the bundle here")
     parser.add_argument("--json", type=Path, metavar="FILE")
     options = vars(parser.parse_args())
-    json_file, sizes = options.pop("json"), (parse_size(options.pop("size")),)
+    models, json_file, sizes = options.pop("models"), options.pop("json"), (parse_size(options.pop("size")),)
+    if options["out"] and len(models) > 1:
+        parser.error("--out keeps one bundle; give one model with it")
 
-    with tempfile.TemporaryDirectory() as folder:
-        results = time_build(folder=Path(folder), sizes=sizes, **options)
-    save_results(json_file, results)
-    print(json.dumps(results))
+    from benchmarks.subjects.subject import labels_apart
+
+    results = []
+    for model, label in labels_apart(models).items():
+        # A process each, since a peak of memory never falls again.
+        with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1, get_context("spawn")) as process:
+            figures = process.submit(time_build, model, Path(folder), sizes=sizes, **options).result()
+        results.append({"model": label, **figures})
+        save_results(json_file, results)
+        print(json.dumps(results[-1]), flush=True)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,6 @@ from typing import get_args
 from benchmarks import arguments
 from runtime.bundle.choices import LOWERINGS, Precision
 from runtime.errors import require, run_command
-from runtime.files import write_whole
 
 
 def main() -> None:
@@ -27,31 +26,26 @@ def main() -> None:
     from benchmarks.engines.listed import list_bundle, list_model, list_stock
     from benchmarks.engines.plot import plot_traffic
     from benchmarks.report.results import Results
-    from benchmarks.subjects.subject import open_arguments
+    from benchmarks.subjects.subject import open_entries
     from export.engines.targets import toolchain_without_a_gpu
-    from export.pipeline.request import DEFAULT_SIZE
 
     toolchain_without_a_gpu()
-    subject, bundle = open_arguments(args)
-    if bundle and args.sort:
+    entries, drawn = open_entries(args.sources, args.checkpoint, args.work_size), {}
+    if args.sort and any(entry.bundle for entry in entries):
         parser.error("a bundle has its own lowering; --sort goes with a model")
-    sizes = args.size or ([graph.size for graph in bundle.manifest.graphs] if bundle else [DEFAULT_SIZE])
-    label, drawn = subject.label if subject else Path(args.source).name, {}
     with Results(args.json, args.html) as results:
-        for size in dict.fromkeys(sizes):
-            if bundle:
-                ours = list_bundle(bundle, size, args.precision)
-            else:
-                assert subject is not None
-                ours = list_model(subject, size, LOWERINGS[args.sort or "sampled"], args.precision or "fp16")
-            stock = [] if args.no_stock else [list_stock(subject, size, ours)]
-            drawn[title := f"{label} at {size}"] = ours
-            for table in tables.engine_tables(title, ours, *stock):
-                results.add(table)
-        results.plots["Where the traffic goes"] = plot = plot_traffic(drawn)
-        args.plot.parent.mkdir(parents=True, exist_ok=True)
-        write_whole(args.plot, plot)
-        print(f"\nDrew {args.plot}")
+        for entry in entries:
+            for size in entry.sizes(args.size):
+                if entry.bundle:
+                    ours = list_bundle(entry.bundle, size, args.precision)
+                else:
+                    assert entry.subject is not None
+                    ours = list_model(entry.subject, size, LOWERINGS[args.sort or "sampled"], args.precision or "fp16")
+                stock = [] if args.no_stock else [list_stock(entry.subject, size, ours)]
+                drawn[title := f"{entry.label} at {size}"] = ours
+                for table in tables.engine_tables(title, ours, *stock):
+                    results.add(table)
+        results.draw("Where the traffic goes", plot_traffic(drawn), args.plot)
 
 
 if __name__ == "__main__":

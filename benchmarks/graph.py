@@ -9,21 +9,22 @@ from runtime.errors import require, run_command
 
 def main() -> None:
     parser = arguments.new_parser("graph", __doc__)
-    parser.add_argument("source", nargs="?", default="starter", metavar="MODEL", help=arguments.SOURCE_HELP)
+    arguments.add_models(parser)
     parser.add_argument("--size", type=arguments.size, default=DEFAULT_SIZE, metavar="WxH", help="default: 1280x720")
     parser.add_argument("--profile", action="store_true", help="also run it on the CPU, and show where the time goes")
     args = parser.parse_args()
 
     require(*arguments.EXTRAS)
     from benchmarks.report.results import Results
-    from benchmarks.subjects.subject import open_subject
+    from benchmarks.subjects.subject import open_subjects
     from benchmarks.timing import graph_tables
 
-    subject = open_subject(args.source)
+    subjects = open_subjects(args.sources)
     with Results(args.json, args.html) as results:
-        results.add(graph_tables.cost_table(subject, args.size))
-        if args.profile:
-            results.add(graph_tables.profile_table(subject, args.size, arguments.CORES))
+        for subject in subjects:
+            results.add(graph_tables.cost_table(subject, args.size))
+            if args.profile:
+                results.add(graph_tables.profile_table(subject, args.size, arguments.CORES))
 
 
 if __name__ == "__main__":

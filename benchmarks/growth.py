@@ -6,7 +6,6 @@ from pathlib import Path
 
 from benchmarks import arguments
 from runtime.errors import require, run_command
-from runtime.files import write_whole
 from runtime.frames import Size
 
 _SIZES = (Size(640, 360), Size(960, 540), Size(1280, 720), Size(1920, 1080))
@@ -14,7 +13,7 @@ _SIZES = (Size(640, 360), Size(960, 540), Size(1280, 720), Size(1920, 1080))
 
 def main() -> None:
     parser = arguments.new_parser("growth", __doc__)
-    parser.add_argument("source", nargs="?", default="starter", metavar="MODEL", help=arguments.SOURCE_HELP)
+    arguments.add_models(parser)
     parser.add_argument("--size", type=arguments.size, action="append", metavar="WxH", help="in place of those four")
     parser.add_argument("--plot", type=Path, default=Path("growth.png"), metavar="FILE.png", help="default: growth.png")
     arguments.add_timing_arguments(parser, seconds=15)
@@ -22,14 +21,13 @@ def main() -> None:
 
     require(*arguments.EXTRAS)
     from benchmarks.report.results import Results
-    from benchmarks.subjects.subject import open_subject
+    from benchmarks.subjects.subject import open_subjects
     from benchmarks.timing.growth_curve import measure_growth, plot_growth
 
+    subjects, sizes = open_subjects(args.sources), args.size or _SIZES
     with Results(args.json, args.html) as results:
-        table = results.add(measure_growth(open_subject(args.source), args.size or _SIZES, args.threads, args.seconds))
-        results.plots[table.title] = plot = plot_growth(table)
-        args.plot.parent.mkdir(parents=True, exist_ok=True)
-        write_whole(args.plot, plot)
+        tables = [results.add(measure_growth(subject, sizes, args.threads, args.seconds)) for subject in subjects]
+        results.draw("Time and memory against pixels", plot_growth(tables), args.plot)
 
 
 if __name__ == "__main__":

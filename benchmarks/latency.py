@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import get_args
 
 from benchmarks import arguments
-from export.pipeline.request import DEFAULT_SIZE
 from runtime.bundle.choices import Precision
 from runtime.errors import require, run_command
 
@@ -24,14 +23,16 @@ def main() -> None:
 
     require(*arguments.EXTRAS)
     from benchmarks.report.results import Results
-    from benchmarks.subjects.subject import open_arguments
+    from benchmarks.subjects.subject import open_entries
     from benchmarks.timing.latency_table import latency_table, measure_latency
 
-    subject, bundle = open_arguments(args)
+    entries = open_entries(args.sources, args.checkpoint, args.work_size)
     with Results(args.json, args.html) as results:
-        for size in args.size or ([graph.size for graph in bundle.manifest.graphs] if bundle else [DEFAULT_SIZE]):
-            cases = measure_latency(subject, bundle, size, args.cases, args.precision, args.threads, args.seconds)
-            results.add(latency_table(cases, subject, bundle, size, args.threads, args.seconds))
+        for entry in entries:
+            for size in entry.sizes(args.size):
+                timing = args.threads, args.seconds
+                cases = measure_latency(entry.subject, entry.bundle, size, args.cases, args.precision, *timing)
+                results.add(latency_table(cases, entry, size, *timing))
 
 
 if __name__ == "__main__":

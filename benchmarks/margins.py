@@ -6,7 +6,6 @@ from pathlib import Path
 
 from benchmarks import arguments
 from runtime.arguments import positive_int, whole_number
-from runtime.bundle.folder import Bundle
 from runtime.errors import require, run_command
 from runtime.media.sources import open_frames
 
@@ -14,12 +13,12 @@ from runtime.media.sources import open_frames
 def main() -> None:
     parser = arguments.new_parser("margins", __doc__)
     add = parser.add_argument
-    add("bundle", type=Path, metavar="BUNDLE")
+    add("bundles", nargs="+", metavar="BUNDLE")
     add("--devices", type=positive_int, metavar="N", help="run its goldens on this many emulated GPUs")
     add("--seed", type=whole_number, default=0, help="of their orders of ties; default: 0")
     add("--frames", type=Path, action="append", default=[], metavar="DIR|VIDEO", help="judge these, as the gate would")
     add("--most", type=positive_int, default=100, metavar="N", help="of each --frames; default: 100")
-    add("--checkpoint", metavar="MODEL", help="with --frames: what the bundle was built from")
+    arguments.add_checkpoints(parser)
     args = parser.parse_args()
     if not (args.devices or args.frames) or (args.frames and not args.checkpoint):
         parser.error("give --devices, or --frames with --checkpoint")
@@ -27,15 +26,17 @@ def main() -> None:
     require(*arguments.EXTRAS)
     from benchmarks.report.results import Results
     from benchmarks.scoring.margins import on_devices, on_unseen_frames
-    from benchmarks.subjects.subject import open_subject
+    from benchmarks.subjects.subject import open_bundles
 
-    bundle, sources = Bundle(args.bundle), list(map(open_frames, args.frames))
+    entries, sources = open_bundles(args.bundles, args.checkpoint), list(map(open_frames, args.frames))
     with Results(args.json, args.html) as results:
-        for graph in bundle.manifest.graphs:
-            for source in sources:
-                results.add(on_unseen_frames(open_subject(args.checkpoint, bundle), bundle, graph, source, args.most))
-            if args.devices:
-                results.add(on_devices(bundle, graph, args.devices, args.seed))
+        for label, subject, bundle in entries:
+            for graph in bundle.manifest.graphs:
+                for source in sources:
+                    assert subject is not None
+                    results.add(on_unseen_frames(subject, bundle, graph, source, args.most))
+                if args.devices:
+                    results.add(on_devices(label, bundle, graph, args.devices, args.seed))
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from runtime.errors import require, run_command
 
 def main() -> None:
     parser = arguments.new_parser("offsets", __doc__)
-    parser.add_argument("source", nargs="?", default="starter", metavar="MODEL", help="a checkpoint, or 'starter'")
+    arguments.add_models(parser)
     parser.add_argument("--size", type=arguments.size, default=DEFAULT_SIZE, metavar="WxH", help="default: 1280x720")
     parser.add_argument("--count", type=positive_int, default=4, metavar="N", help="default: 4")
     parser.add_argument("--precision", choices=("fp32", "fp16"), default="fp32")
@@ -21,12 +21,12 @@ def main() -> None:
     require(*arguments.EXTRAS)
     from benchmarks.report.results import Results
     from benchmarks.scoring.offset_gates import gate_offsets
-    from benchmarks.subjects.subject import open_subject
+    from benchmarks.subjects.subject import open_subjects
 
+    subjects = open_subjects(args.sources)
     with Results(args.json, args.html) as results:
-        results.add(
-            gate_offsets(open_subject(args.source), args.size, LOWERINGS[args.sort], args.count, args.precision)
-        )
+        for subject in subjects:
+            results.add(gate_offsets(subject, args.size, LOWERINGS[args.sort], args.count, args.precision))
 
 
 if __name__ == "__main__":

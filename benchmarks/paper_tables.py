@@ -24,9 +24,9 @@ def main() -> None:
     from benchmarks.papers import cited as papers
     from benchmarks.papers import measured as beside
     from benchmarks.report.results import Results
-    from benchmarks.subjects.subject import open_subject
+    from benchmarks.subjects.subject import open_subjects
 
-    trained = [open_subject(given) for given in dict.fromkeys(["dark-channel", *args.checkpoint, "starter"])]
+    trained = open_subjects(["dark-channel", *args.checkpoint, "starter"])
     with Results(args.json, args.html) as results:
         rows, sizes = beside.timed_subjects(trained, args.quick), beside.SIZES[: 1 if args.quick else 2]
         times = [beside.running_times(rows, size, args.threads, args.seconds, results) for size in sizes]
@@ -35,11 +35,12 @@ def main() -> None:
             results.plots["Quality against latency"] = plot
         results.add(beside.detection_table())
         if args.images:
-            from benchmarks.scoring import detector
+            from benchmarks.scoring.detections import measure_detection
+            from benchmarks.scoring.detector import Detector
+            from benchmarks.scoring.restorers import open_restorers
 
-            restorers = dict(detector.open_restorer(subject.given, None) for subject in trained)
-            judge, folders = detector.Detector(args.detector), arguments.detection_folders(args)
-            results.add(detector.measure_detection(judge, restorers, folders, args.confidence, results))
+            restorers, folders = open_restorers([x.given for x in trained], None), arguments.detection_folders(args)
+            measure_detection(Detector(args.detector), restorers, folders, args.confidence, results)
 
 
 if __name__ == "__main__":

@@ -6,28 +6,31 @@ from pathlib import Path
 
 from benchmarks import arguments
 from calibration.frames import UserFrames
-from runtime.bundle.folder import Bundle
 from runtime.errors import require, run_command
 from runtime.media.sources import open_frames
 
 
 def main() -> None:
     parser = arguments.new_parser("precision", __doc__)
-    parser.add_argument("bundle", type=Path, help="an FP16 or INT8 bundle, whose plan is used")
-    parser.add_argument("checkpoint", help="the checkpoint that it was built from, or 'starter'")
+    help = "an FP16 or INT8 bundle, whose plan is used, and the checkpoint that it was built from"
+    parser.add_argument("models", nargs="+", metavar="BUNDLE CHECKPOINT", help=help)
     parser.add_argument("--pairs", type=Path, nargs=2, required=True, metavar=("DEGRADED", "CLEAN"))
     parser.add_argument("--baseline", type=Path, metavar="FRAMES", help="also quantise everything, calibrated on these")
     args = parser.parse_args()
+    if len(args.models) % 2:
+        parser.error("give each bundle with its checkpoint")
 
     require(*arguments.EXTRAS)
     from benchmarks.report.results import Results
     from benchmarks.scoring.precision_loss import loss_table
-    from benchmarks.subjects.subject import open_subject
+    from benchmarks.subjects.subject import open_bundles
 
-    subject = open_subject(args.checkpoint, bundle := Bundle(args.bundle))
+    entries = open_bundles(args.models[::2], args.models[1::2])
     baseline = UserFrames(open_frames(args.baseline)) if args.baseline else None
     with Results(args.json, args.html) as results:
-        results.add(loss_table(subject, bundle, tuple(args.pairs), baseline, results))
+        for _, subject, bundle in entries:
+            assert subject is not None
+            results.add(loss_table(subject, bundle, tuple(args.pairs), baseline, results))
 
 
 if __name__ == "__main__":

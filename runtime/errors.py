@@ -77,12 +77,16 @@ def _is_installed(module: str) -> bool:
     return sys.modules[module] is not None if module in sys.modules else find_spec(module) is not None
 
 
-def run_command(main: Callable[[], object]) -> NoReturn:
-    """Log to standard error, and turn a user's fault into one message and exit status 1."""
+def log_to_standard_error() -> None:
     logger = logging.getLogger("fairweather")
     logger.addHandler(logging.StreamHandler())
     logger.setLevel(logging.INFO)
     logger.propagate = False
+
+
+def run_command(main: Callable[[], object]) -> NoReturn:
+    """Log to standard error, and turn a user's fault into one message and exit status 1."""
+    log_to_standard_error()
     try:
         main()
     except (FairweatherError, OSError) as error:

@@ -27,7 +27,8 @@ class Comparison:
     caption: str
     before: bytes
     after: bytes
-    is_worst: bool
+    #: The heading that it stands under.
+    section: str
 
 
 def thumbnail(frame: Frame) -> bytes:

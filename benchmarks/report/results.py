@@ -11,6 +11,7 @@ from benchmarks.report.machine import save_results
 from benchmarks.report.page import Comparison, write_page
 from benchmarks.report.table import Table
 from runtime.errors import FairweatherError, FrameError
+from runtime.files import write_whole
 
 
 @dataclass
@@ -29,6 +30,13 @@ class Results:
         if show:
             print(table, flush=True)
         return table
+
+    def draw(self, title: str, plot: bytes, path: Path) -> None:
+        """On the page, and in a file of its own."""
+        self.plots[title] = plot
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_whole(path, plot)
+        print(f"\nDrew {path}")
 
     @contextmanager
     def leaving_out(self, subject: object) -> Iterator[None]:

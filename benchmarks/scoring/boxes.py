@@ -12,6 +12,7 @@ from typing import Any
 from xml.etree import ElementTree
 
 import numpy as np
+from numpy.typing import NDArray
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
@@ -66,28 +67,65 @@ def _as_coco(frames: Sequence[Sequence[Box]], labels: Sequence[str]) -> COCO:
     return coco
 
 
-def score_boxes(truth: Sequence[Sequence[Box]], found: Sequence[Sequence[Box]], threshold: float) -> dict[str, Any]:
-    """Over the labels that the truth has. A match has the same label and an IoU of at least 0.5."""
-    labels = sorted({box.label for boxes in truth for box in boxes})
-    with redirect_stdout(io.StringIO()):
-        judge = COCOeval(_as_coco(truth, labels), _as_coco(found, labels), "bbox")
-        judge.evaluate()
-        judge.accumulate()
-        judge.summarize()
-    hits: list[float] = []
-    false = objects = 0
-    for entry in (x for x in judge.evalImgs if x and x["aRng"] == judge.params.areaRng[0]):
-        scores, matched = np.array(entry["dtScores"]), entry["dtMatches"][0] > 0
-        counted = (scores >= threshold) & ~entry["dtIgnore"][0].astype(bool)
-        hits += scores[counted & matched].tolist()
-        false += int((counted & ~matched).sum())
-        objects += int((entry["gtIgnore"] == 0).sum())
-    return {
-        "objects": objects,
-        "false": false,
-        "missed": objects - len(hits),
-        "errors_and_omissions": false + objects - len(hits),
-        "average_confidence": round(fmean(hits), 3) if hits else None,
-        "ap50": round(float(judge.stats[1]), 3),
-        "ap": round(float(judge.stats[0]), 3),
-    }
+class Matches:
+    """Detections against the truth, over the labels that it has. A match has the same label and an IoU of 0.5."""
+
+    def __init__(self, truth: Sequence[Sequence[Box]], found: Sequence[Sequence[Box]], threshold: float) -> None:
+        self.labels, self.frames = sorted({box.label for boxes in truth for box in boxes}), len(truth)
+        self._judge, self._at_half = (self._evaluated(truth, found, only_half) for only_half in (False, True))
+        #: For each label and frame.
+        self._entries = np.array(self._at_half.evalImgs, object).reshape(len(self.labels), self.frames)
+        self._objects, self._false = np.zeros((2, *self._entries.shape), int)
+        #: The confidence of each object that was found, by its label's, its frame's and its own number in that frame.
+        self.hits: dict[tuple[int, int, int], float] = {}
+        firsts = np.cumsum([1, *map(len, truth)])
+        for (label, frame), entry in np.ndenumerate(self._entries):
+            if entry:
+                scores, objects = np.array(entry["dtScores"]), entry["dtMatches"][0].astype(int)
+                counted = (scores >= threshold) & ~entry["dtIgnore"][0].astype(bool)
+                self._objects[label, frame] = (entry["gtIgnore"] == 0).sum()
+                self._false[label, frame] = (counted & (objects == 0)).sum()
+                for at in np.flatnonzero(counted & (objects > 0)):
+                    self.hits[label, frame, int(objects[at] - firsts[frame])] = float(scores[at])
+        self._missed = self._objects.copy()
+        for label, frame, _ in self.hits:
+            self._missed[label, frame] -= 1
+
+    def _evaluated(self, truth: Sequence[Sequence[Box]], found: Sequence[Sequence[Box]], only_half: bool) -> COCOeval:
+        with redirect_stdout(io.StringIO()):
+            judge = COCOeval(_as_coco(truth, self.labels), _as_coco(found, self.labels), "bbox")
+            settings = judge.params
+            settings.areaRng, settings.maxDets = settings.areaRng[:1], settings.maxDets[-1:]
+            settings.iouThrs = settings.iouThrs[: 1 if only_half else None]
+            judge.evaluate()
+            judge.accumulate()
+        return judge
+
+    def figures(self, label: str | None = None) -> dict[str, Any]:
+        chosen = [index for index, name in enumerate(self.labels) if label in (None, name)]
+        objects, false, missed = (int(x[chosen].sum()) for x in (self._objects, self._false, self._missed))
+        hits = [score for (index, *_), score in self.hits.items() if index in chosen]
+        precisions = self._judge.eval["precision"][:, :, chosen]
+        return {
+            "objects": objects,
+            "false": false,
+            "missed": missed,
+            "errors_and_omissions": false + missed,
+            "average_confidence": round(fmean(hits), 3) if hits else None,
+            "ap50": round(_average(precisions[0]), 3),
+            "ap": round(_average(precisions), 3),
+        }
+
+    def resampled(self, frames: NDArray[np.int64]) -> dict[str, float]:
+        """Of these frames, which are as many as there are, with repeats."""
+        self._at_half.evalImgs = self._entries[:, frames].ravel().tolist()
+        with redirect_stdout(io.StringIO()):
+            self._at_half.accumulate()
+        false, missed = (int(x[:, frames].sum()) for x in (self._false, self._missed))
+        ap50 = _average(self._at_half.eval["precision"])
+        return {"false": false, "missed": missed, "errors_and_omissions": false + missed, "ap50": ap50}
+
+
+def _average(precisions: NDArray[np.float64]) -> float:
+    """The evaluator marks a label that has no objects with -1."""
+    return float(known.mean()) if (known := precisions[precisions >= 0]).size else 0.0

@@ -1,28 +1,15 @@
-"""Does a detector see more in restored frames?"""
+"""A detector from Hugging Face, as a function from a frame to its boxes."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
-from tqdm import tqdm
 
-from benchmarks.report.results import Results
-from benchmarks.report.table import Table
-from benchmarks.scoring.boxes import Box, read_boxes, score_boxes
-from benchmarks.scoring.restorers import ROUNDED_REFERENCE, open_reference
-from benchmarks.subjects.subject import names_a_bundle, open_subject
-from runtime import FrameError, ModelError
-from runtime.fit import Fit, restore_picture
-from runtime.frames import Frame, Size, resize
-from runtime.media.interface import read_one
-from runtime.media.pairs import match_pairs
-from runtime.media.sources import open_frames
-from runtime.restorer import Restorer
+from benchmarks.scoring.boxes import Box
+from runtime import ModelError
+from runtime.frames import Frame
 
 
 def _resnet_names() -> dict[str, str]:
@@ -74,50 +61,3 @@ class Detector:
         (found,) = self.processor.post_process_object_detection(outputs, threshold=0, target_sizes=[frame.shape[:2]])
         parts = (found[key].tolist() for key in ("labels", "boxes", "scores"))
         return [Box(self.labels[label], tuple(edges), score) for label, edges, score in zip(*parts, strict=True)]
-
-
-def open_restorer(source: str, fit: Fit | None) -> tuple[str, Callable[[Frame], Frame]]:
-    """A bundle on its best backend, or a model's reference at each frame's own size."""
-    if names_a_bundle(source):
-        restorer = Restorer(source)
-        return Path(source).name, lambda frame: restore_picture(restorer, frame, fit)
-    subject = open_subject(source)
-    restore = open_reference(subject.whole)
-    return subject.label, lambda frame: restore(frame)[ROUNDED_REFERENCE].astype("uint8")
-
-
-def measure_detection(
-    detector: Any,
-    restorers: Mapping[str, Callable[[Frame], Frame]],
-    folders: tuple[Path, Path, Path | None],
-    threshold: float,
-    results: Results,
-) -> Table:
-    """`folders` hold the frames, their boxes, and any clear frames. Every row scores the same frames."""
-    images, boxes, clear = folders
-    source = open_frames(images)
-    twins = {pair.degraded: pair for pair in match_pairs(images, clear)[0]} if clear else {}
-    truth, found = [], defaultdict(list)
-    for index in tqdm(range(len(source)), desc="Detecting", unit="frame"):
-        with results.leaving_out(path := images / source.name(index)):
-            size = Size.of(frame := read_one(source, index).frame)
-            known = read_boxes(boxes / path.relative_to(images).with_suffix(".xml"), size)
-            if unknown := {box.label for box in known} - set(detector.labels.values()):
-                raise FrameError(f"{detector.name} has no label {', '.join(map(repr, sorted(unknown)))}")
-            if clear and path not in twins:
-                raise FrameError(f"it has no one clear frame in {clear}")
-            frames = {"Raw": frame, **{f"Restored: {name}": restore(frame) for name, restore in restorers.items()}}
-            frames |= {"Clear": twins[path].read()[1]} if clear else {}
-            seen = {name: detector(resize(x, *size)) for name, x in frames.items()}
-            truth.append(known)
-            for name, detections in seen.items():
-                found[name].append(detections)
-    if not any(truth):
-        raise FrameError("\n  ".join([f"no frame of {images} has boxes in {boxes}", *results.faults[:5]]))
-    rows = [{"frames": name, **score_boxes(truth, detections, threshold)} for name, detections in found.items()]
-    note = (
-        f"{len(truth)} frames, with {detector.name}; the multi-weather paper used YOLOv5. Errors and omissions are "
-        f"false and missed detections at a confidence of {threshold:g} and an IoU of 0.5; the average confidence is "
-        "of the correct ones. AP is COCO's, over the labels that the boxes have."
-    )
-    return Table(f"Detection on {images}", note, rows)

@@ -53,7 +53,9 @@ def _mean(values: Iterable[float]) -> float | None:
     return round(fmean(known), 3) if known else None
 
 
-def measure_flicker(subject: Subject | None, restorer: Restorer | None, video: FrameSource, most: int) -> Table:
+def measure_flicker(
+    label: str, subject: Subject | None, restorer: Restorer | None, video: FrameSource, most: int
+) -> Table:
     if (count := min(most, len(video))) < 2:
         raise FrameError(f"flicker needs at least two frames of {video.path}")
     size = Size.of(read_one(video, 0).frame)
@@ -70,4 +72,4 @@ def measure_flicker(subject: Subject | None, restorer: Restorer | None, video: F
         f"The first {count} frames, at {size}. The mean change of (result - input) between frames, in levels: over all "
         "pixels, which counts motion under a higher contrast too; where the input is still; and of the mean colour."
     )
-    return Table(f"Flicker on {video.path.name}", note, rows)
+    return Table(f"Flicker of {label} on {video.path.name}", note, rows)

@@ -31,7 +31,7 @@ def _opened(bundle: Bundle, graph: Graph) -> ir.Model:
     return load_graph(bundle.file(graph.onnx))
 
 
-def on_devices(bundle: Bundle, graph: Graph, count: int, first_seed: int) -> Table:
+def on_devices(label: str, bundle: Bundle, graph: Graph, count: int, first_seed: int) -> Table:
     """Each emulated device's least room over the goldens: under the gate's budget, and under a device's."""
     model, rows = _opened(bundle, graph), []
     for device in tqdm(emulated_devices(count, first_seed), desc=f"Devices at {graph.size}", unit="device"):
@@ -51,7 +51,7 @@ def on_devices(bundle: Bundle, graph: Graph, count: int, first_seed: int) -> Tab
         f"{sum(not row['served'] for row in rows)} of {count} would be refused. Emulated on the CPU; no engine ran. "
         "Room is how far the error could grow, in its tightest measure; a negative one is over the budget."
     )
-    return Table(f"{bundle.path.name} at {graph.size} on emulated devices", note, rows)
+    return Table(f"{label} at {graph.size} on emulated devices", note, rows)
 
 
 def on_unseen_frames(subject: Subject, bundle: Bundle, graph: Graph, source: FrameSource, most: int) -> Table:
@@ -74,4 +74,4 @@ def on_unseen_frames(subject: Subject, bundle: Bundle, graph: Graph, source: Fra
         f"{sum(row['room_db'] >= 0 for row in rows)} of {len(rows)} frames are within the budget, and the worst has "
         f"{rows[0]['room_db']:+.2f} dB of room. PSNR is against the reference."
     )
-    return Table(f"{bundle.path.name} at {size} on {source.path}", note, rows)
+    return Table(f"{subject.label} at {size} on {source.path}", note, rows)

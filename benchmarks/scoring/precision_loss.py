@@ -96,4 +96,4 @@ def loss_table(
     pairs = readable_pairs(folders, results.faults)
     rows = score_pairs(pairs, restorers, "rgb", subject.label, results, against_the_reference)
     note = "Means over frames, each at its own size. Loss is the fall in PSNR from the reference in 8 bits."
-    return Table(f"The precisions of {bundle.path.name} on {folders[0]}", note, rows)
+    return Table(f"The precisions of {subject.label} on {folders[0]}", note, rows)

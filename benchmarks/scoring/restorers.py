@@ -13,7 +13,7 @@ from torch import nn
 
 from benchmarks.scoring.scores import Restore
 from benchmarks.subjects.graphs import float_graph
-from benchmarks.subjects.subject import Subject
+from benchmarks.subjects.subject import Entry, Subject, open_entries
 from calibration.fp16.emulation import round_every_half
 from calibration.graphs import as_image, open_session
 from calibration.plan import Plan, read_plan
@@ -25,8 +25,8 @@ from networks import restore_values
 from runtime import FairweatherError, NonFiniteError
 from runtime.bundle.choices import Lowering, Precision
 from runtime.bundle.folder import PLAN, Bundle
-from runtime.fit import restore_picture
-from runtime.frames import Frame, Size, to_frame
+from runtime.fit import Fit, restore_picture
+from runtime.frames import Frame, Size, resize, to_frame
 from runtime.restorer import Restorer
 
 REFERENCE, ROUNDED_REFERENCE = "Reference", "Reference, 8 bits"
@@ -61,6 +61,20 @@ def open_graph(name: str, graph: ir.Model) -> Restore:
 def open_bundle(restorer: Restorer) -> Restore:
     name = f"Bundle, {restorer.precision.upper()} on {restorer.backend}"
     return lambda frame: {name: restore_picture(restorer, frame)}
+
+
+def open_restorers(sources: Sequence[str], fit: Fit | None) -> dict[str, Callable[[Frame], Frame]]:
+    """By label: a bundle on its best backend, or a model's reference. Each gives a frame of the size that it takes."""
+
+    def opened(entry: Entry) -> Callable[[Frame], Frame]:
+        if entry.subject:
+            reference = open_reference(entry.subject.whole)
+            return lambda frame: resize(reference(frame)[ROUNDED_REFERENCE].astype("uint8"), *Size.of(frame))
+        assert entry.bundle is not None
+        restorer = Restorer(entry.bundle.path)
+        return lambda frame: resize(restore_picture(restorer, frame, fit), *Size.of(frame))
+
+    return {entry.label: opened(entry) for entry in open_entries(sources)}
 
 
 def graph_in(precision: Precision, model: ir.Model, bundle: Bundle | None) -> ir.Model:

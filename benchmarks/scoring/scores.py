@@ -95,7 +95,7 @@ def score_pairs(
         if is_shown:
             caption = f"{label}: {item.name}, from {inputs[item.name]:.2f} to {figures['psnr']:.2f} dB"
             pictures = caption, thumbnail(frame), thumbnail(to_frame(result / 255))
-            results.comparisons += [] if worst else [Comparison(*pictures, is_worst=False)]
+            results.comparisons += [] if worst else [Comparison(*pictures, "Before and after")]
             worst[:] = sorted([*worst, (figures["psnr"] - inputs[item.name], *pictures)])[:_WORST_SHOWN]
 
     for size, source in by_size.items():
@@ -105,7 +105,7 @@ def score_pairs(
                 for index in tqdm(range(len(source)), desc=f"{name} at {size}", unit="frame", leave=False):
                     with results.leaving_out(f"{name} on {source.path / source.name(index)}"):
                         add(read_one(source, index), restore, is_shown=order == 0)
-    results.comparisons += [Comparison(*entry[1:], is_worst=True) for entry in worst]
+    results.comparisons += [Comparison(*entry[1:], "The worst frames") for entry in worst]
     return [
         {"result": name, "frames": len(rows), **{key: round(fmean(row[key] for row in rows), 4) for key in rows[0]}}
         for name, rows in found.items()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 from statistics import fmean
@@ -31,20 +31,20 @@ _NOTE = (
 
 
 def measure_trade_off(
-    subjects: Mapping[str, Subject], pairs: Mapping[Size, FrameSource], size: Size, lowering: Lowering
+    subjects: Sequence[Subject], pairs: Mapping[Size, FrameSource], size: Size, lowering: Lowering
 ) -> Table:
     if not pairs:
         raise FrameError("no pair of frames could be read")
     rows: list[dict[str, Any]] = []
-    for label, whole in subjects.items():
+    for whole in subjects:
         for halved in (False, True):
             scores = []
-            for own, source in tqdm(pairs.items(), label, unit="size", leave=False):
+            for own, source in tqdm(pairs.items(), whole.label, unit="size", leave=False):
                 network, items = _working_on(whole, own, halved).at(own), source.read(range(len(source)))
                 scores += [psnr(restore_frame(network, x.frame), x.clean) for x in items if x.clean is not None]
             engine = list_model(subject := _working_on(whole, size, halved), size, lowering, "fp16")
             rows.append(
-                {"model": label, "works_at": str(subject.work_size or size), "engine": engine.name}
+                {"model": whole.label, "works_at": str(subject.work_size or size), "engine": engine.name}
                 | {"psnr": round(fmean(scores), 4), "traffic_gb": round(engine.cost.listing.traffic / 1e9, 6)}
                 | {name: float(f"{engine.cost.milliseconds(gpu):.2g}") for name, gpu in GPUS.items()}
             )

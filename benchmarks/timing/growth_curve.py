@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
 
 import weather
 from benchmarks.report.page import as_png
@@ -28,8 +28,15 @@ def measure_growth(subject: Subject, sizes: Sequence[Size], threads: int, second
     return Table(f"Growth of {subject.label}", note, rows)
 
 
-def plot_growth(table: Table) -> bytes:
-    rows, figure = [row for row in table.rows if "frame_ms" in row], Figure(figsize=(9, 3.4), layout="constrained")
+def plot_growth(tables: Sequence[Table]) -> bytes:
+    figure = Figure(figsize=(9, 3.4 * len(tables)), layout="constrained")
+    for panel, table in zip(figure.subfigures(len(tables), squeeze=False)[:, 0], tables, strict=True):
+        _plot(panel, table)
+    return as_png(figure)
+
+
+def _plot(figure: SubFigure, table: Table) -> None:
+    rows = [row for row in table.rows if "frame_ms" in row]
     pixels = [row["megapixels"] for row in rows]
     for axes, key, title in zip(
         figure.subplots(1, 2), ("frame_ms", "peak_mb"), ("Time, ms", "Peak memory, MB"), strict=True
@@ -40,4 +47,3 @@ def plot_growth(table: Table) -> bytes:
         axes.set(xlabel="Megapixels", ylabel=title, xlim=0, ylim=0)
         axes.legend()
     figure.suptitle(f"{table.title}, on the CPU", parse_math=False)
-    return as_png(figure)

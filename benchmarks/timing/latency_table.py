@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 import weather
 from benchmarks.report.table import Table
-from benchmarks.subjects.subject import Subject
+from benchmarks.subjects.subject import Entry, Subject
 from benchmarks.timing.cases import baseline_cases, bundle_cases, our_cases
 from benchmarks.timing.harness import Case, time_cases
 from runtime.backends.devices import find_gpus
@@ -44,13 +44,11 @@ def latency_rows(cases: Sequence[Case]) -> list[dict[str, Any]]:
     return [{**x.figures(), "times_eager": times("eager", x), "times_stock": times("stock", x)} for x in cases]
 
 
-def latency_table(
-    cases: Sequence[Case], subject: Subject | None, bundle: Bundle | None, size: Size, threads: int, seconds: float
-) -> Table:
+def latency_table(cases: Sequence[Case], entry: Entry, size: Size, threads: int, seconds: float) -> Table:
+    label, subject, bundle = entry
     note = f"{threads} threads, cases in turns, about {seconds:g} s each. Medians; p99 from 100 runs."
     if not bundle:
         note += " These graphs have not been through the gate; a bundle's have. INT8 is every layer that can take it."
     if subject and subject.work_size:
         note += f" Ours works at {subject.work_size}, and the baselines at full size."
-    label = bundle.path.name if bundle else subject and subject.label
     return Table(f"Latency of {label} at {size}", note, latency_rows(cases))

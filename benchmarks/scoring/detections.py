@@ -1,0 +1,109 @@
+"""Does a detector see more in restored frames? In all, class by class, beyond chance, and in pictures."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageDraw
+from tqdm import tqdm
+
+from benchmarks.report.page import Comparison, thumbnail
+from benchmarks.report.results import Results
+from benchmarks.report.table import Table
+from benchmarks.scoring.boxes import Box, Matches, read_boxes
+from runtime import FrameError
+from runtime.frames import Frame, Size
+from runtime.media.interface import FrameSource, read_one
+from runtime.media.pairs import match_pairs
+from runtime.media.sources import open_frames
+
+RAW = "Raw"
+_RESAMPLES, _SHOWN = 1000, 3
+
+
+def measure_detection(
+    detector: Any,
+    restorers: Mapping[str, Callable[[Frame], Frame]],
+    folders: tuple[Path, Path, Path | None],
+    threshold: float,
+    results: Results,
+) -> None:
+    """`folders` hold the frames, their boxes, and any clear frames. Every row scores the same frames."""
+    images, boxes, clear = folders
+    source, restorers = open_frames(images), {f"Restored: {name}": restore for name, restore in restorers.items()}
+    twins = {pair.degraded: pair for pair in match_pairs(images, clear)[0]} if clear else {}
+    truth, found = {}, defaultdict(list)
+    for index in tqdm(range(len(source)), desc="Detecting", unit="frame"):
+        with results.leaving_out(path := images / source.name(index)):
+            frame = read_one(source, index).frame
+            known = read_boxes(boxes / path.relative_to(images).with_suffix(".xml"), Size.of(frame))
+            if unknown := {box.label for box in known} - set(detector.labels.values()):
+                raise FrameError(f"{detector.name} has no label {', '.join(map(repr, sorted(unknown)))}")
+            if clear and path not in twins:
+                raise FrameError(f"it has no one clear frame in {clear}")
+            frames = {RAW: frame, **{name: restore(frame) for name, restore in restorers.items()}}
+            frames |= {"Clear": twins[path].read()[1]} if clear else {}
+            seen = {name: detector(x) for name, x in frames.items()}
+            truth[index] = known
+            for name, detections in seen.items():
+                found[name].append(detections)
+    if not any(truth.values()):
+        raise FrameError("\n  ".join([f"no frame of {images} has boxes in {boxes}", *results.faults[:5]]))
+
+    matches = {name: Matches(list(truth.values()), detections, threshold) for name, detections in found.items()}
+    note = (
+        f"{len(truth)} frames, with {detector.name}; the multi-weather paper used YOLOv5. Errors and omissions are "
+        f"false and missed detections at a confidence of {threshold:g} and an IoU of 0.5; the average confidence is "
+        "of the correct ones. AP is COCO's, over the labels that the boxes have."
+    )
+    results.add(Table(f"Detection on {images}", note, [{"frames": name, **x.figures()} for name, x in matches.items()]))
+    results.add(changes_table(matches))
+    rows = [{"class": k, "frames": name, **x.figures(k)} for k in matches[RAW].labels for name, x in matches.items()]
+    results.add(Table("Each class", "AP is the plain mean over these, so a rare class can move it far.", rows))
+    for name, restore in restorers.items():
+        results.comparisons += _pictures(name, restore, source, truth, matches[RAW], matches[name])
+
+
+def changes_table(matches: Mapping[str, Matches]) -> Table:
+    """Against the raw frames, with a paired bootstrap: each resample takes the same frames on both sides."""
+    count, rows = matches[RAW].frames, []
+    samples = [np.arange(count), *np.random.default_rng(0).integers(count, size=(_RESAMPLES, count))]
+    figures = {name: [x.resampled(s) for s in tqdm(samples, "Resampling", leave=False)] for name, x in matches.items()}
+    for name, measure in ((name, key) for name in matches if name != RAW for key in figures[RAW][0]):
+        change, *others = (a[measure] - b[measure] for a, b in zip(figures[name], figures[RAW], strict=True))
+        low, high = np.quantile(others, (0.025, 0.975)).round(3).tolist()
+        row = {"frames": name, "measure": measure, "change": round(change, 3), "from": low, "to": high}
+        rows.append(row | {"beyond_chance": "yes" if low > 0 or high < 0 else "no"})
+    return Table("The change from the raw frames", f"95% intervals, from {_RESAMPLES} resamples of the frames.", rows)
+
+
+def _pictures(
+    name: str,
+    restore: Callable[[Frame], Frame],
+    source: FrameSource,
+    truth: Mapping[int, Sequence[Box]],
+    raw: Matches,
+    restored: Matches,
+) -> Iterator[Comparison]:
+    """The frames that lost the most objects, and those that gained the most."""
+    lost, gained, indices = raw.hits.keys() - restored.hits, restored.hits.keys() - raw.hits, list(truth)
+    kinds = {"white": raw.hits.keys() & restored.hits, "red": lost, "lime": gained}
+    most = (Counter(sorted(at for _, at, _ in objects)).most_common(_SHOWN) for objects in (lost, gained))
+    for place in dict.fromkeys(at for counts in most for at, _ in counts):
+        item, known = read_one(source, indices[place]), truth[indices[place]]
+        boxes = {colour: [known[n] for _, at, n in objects if at == place] for colour, objects in kinds.items()}
+        caption = f"{name}: {item.name}, {len(boxes['lime'])} gained and {len(boxes['red'])} lost"
+        before, after = (thumbnail(_with_boxes(x, boxes)) for x in (item.frame, restore(item.frame)))
+        yield Comparison(caption, before, after, "Objects gained (green), lost (red) and kept (white)")
+
+
+def _with_boxes(frame: Frame, boxes: Mapping[str, Iterable[Box]]) -> Frame:
+    draw = ImageDraw.Draw(image := Image.fromarray(frame))
+    for colour, group in boxes.items():
+        for box in group:
+            draw.rectangle(box.edges, outline=colour, width=1 + image.width // 500)
+    return np.asarray(image)
