@@ -12,12 +12,14 @@ from networks.architectures.gcanet import GcaNet
 from networks.architectures.histoformer import Histoformer
 from networks.architectures.local_global import LocalGlobalConfig, LocalGlobalDehazer
 from networks.architectures.removeweather import RemoveWeather, RemoveWeatherConfig
+from networks.architectures.two_stage import TwoStageRestorer
 from networks.base import Network
 
 NETWORKS: tuple[type[Network], ...] = (
     RemoveWeather,
     Histoformer,
     LocalGlobalDehazer,
+    TwoStageRestorer,
     CompactHistoformer,
     DehazeFormer,
     GcaNet,
@@ -32,7 +34,7 @@ def _removeweather(**settings: Any) -> Callable[[], Network]:
 #: Untrained networks by name. The letters are the rows of the multi-weather paper's Table 4; row (e) is the whole.
 PRESETS: dict[str, Callable[[], Network]] = {
     **{network.name: network for network in NETWORKS},
-    # Students. The family's third and largest size is the starter's, "compact-histoformer".
+    # Students. The family's third and largest size is "compact-histoformer".
     "compact-small": lambda: CompactHistoformer(CompactConfig((16, 32, 48, 64), (1, 1, 1, 0), (0, 0, 0, 1))),
     "compact-medium": lambda: CompactHistoformer(CompactConfig((24, 48, 64, 96), (1, 1, 1, 0), (0, 0, 1, 1))),
     # The size that the dehazing paper's text gives its network: that of DehazeFormer-T.

@@ -18,8 +18,9 @@ from runtime.errors import ModelError
 from runtime.frames import Frame, Size
 from runtime.media.images import read_image, write_image
 from runtime.media.pairs import Pair, PairedFolder
-from training.data import Scene, vary_colours
+from training.data import Scene
 from training.processes import Process
+from training.samples import vary_colours
 from weather import add_weather
 
 TO_THE_TEACHER = "against the teacher"

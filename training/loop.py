@@ -5,7 +5,9 @@ from __future__ import annotations
 import logging
 import math
 import time
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 
@@ -14,14 +16,16 @@ from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
 import networks
+from networks.architectures.two_stage import TwoStageRestorer, WeatherOdds
 from runtime.errors import FairweatherError
 from training.agreement import WithCoarseTwin, disagreement
-from training.data import Batches, Sample, Split, pair_of_crops, validation_frames
-from training.losses import unsteadiness, weighted_loss, with_twins
+from training.data import Batches, Sample, Split
+from training.losses import misjudgement, unsteadiness, weighted_loss, with_twins
 from training.optimisers import Optimiser
 from training.processes import Process, this_process
 from training.recipes import Recipe
 from training.run_folder import Progress, RunFolder
+from training.samples import pair_of_crops, validation_frames
 from training.scoring import score
 
 logger = logging.getLogger("fairweather.training")
@@ -29,6 +33,8 @@ logger = logging.getLogger("fairweather.training")
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 #: Scores are capped at this when the best weights are chosen, or clear frames at 100 dB would outweigh the weather.
 _ENOUGH_DB = 40.0
+#: The weight of `misjudgement`, for a network that judges whether there is weather.
+_JUDGEMENT = 0.02
 _BAR = "{percentage:3.0f}%|{bar}| [{elapsed}<{remaining}{postfix}]"
 
 
@@ -44,7 +50,8 @@ class Run:
     save_every: int = 200
     validate_every: int = 2000
     workers: int = 0
-    sample: Sample = pair_of_crops
+    #: By default, pairs and synthetic weather for the recipe's stage.
+    sample: Sample | None = None
     #: A network whose result on each batch is the target.
     teacher: torch.nn.Module | None = None
     #: The names of parameters that stay as they are.
@@ -78,12 +85,16 @@ class _Trainer:
         self.precision = run.precision or _default_precision(device)
         self.network, init = run.first_network()
         self.network.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+        if (stage := run.recipe.stage) and not isinstance(self.network, TwoStageRestorer):
+            raise FairweatherError(f"the recipe trains the {stage} stage, and {self.network.name} has no stages")
+        self.trained = self.network.get_submodule(stage or "")
         for name in run.frozen:
             self.network.get_parameter(name).requires_grad_(False)
         self.optimiser = Optimiser(
-            self.network, run.recipe, torch.amp.GradScaler(device.type, enabled=self.precision == "fp16")
+            self.trained, run.recipe, torch.amp.GradScaler(device.type, enabled=self.precision == "fp16")
         )
-        self.batches = Batches(run.scenes.training, run.recipe, process.rank, process.count, run.sample)
+        sample = run.sample or partial(pair_of_crops, stage=stage)
+        self.batches = Batches(run.scenes.training, run.recipe, sample, process.rank, process.count)
         settings = {"init": init, "scenes": len(run.scenes.training), "precision": self.precision}
         self.folder = RunFolder(run.out, {**asdict(run.recipe), **settings})
         self.progress: Progress = self.folder.resume(self.network, self.optimiser)
@@ -96,7 +107,7 @@ class _Trainer:
 
     def train(self) -> None:
         run, recipe, progress, process = self.run, self.run.recipe, self.progress, self.process
-        own = WithCoarseTwin(self.network, recipe.agreement_pixels) if recipe.agreement_pixels else self.network
+        own = WithCoarseTwin(self.trained, recipe.agreement_pixels) if recipe.agreement_pixels else self.trained
         model = torch.nn.parallel.DistributedDataParallel(own) if process.count > 1 else own
         steps = range(progress.step, len(self.batches) if self.share_done < 1 else 0)
         loader = torch.utils.data.DataLoader(self.batches, batch_size=None, sampler=steps, num_workers=run.workers)
@@ -145,11 +156,17 @@ class _Trainer:
         recipe = self.run.recipe
         with torch.no_grad():
             target = self.teacher(degraded) if self.teacher else clean
-        with torch.autocast(self.process.device.type, PRECISIONS[self.precision], enabled=self.precision != "fp32"):
-            results = model(with_twins(degraded) if recipe.steadiness else degraded)
+        odds: list[torch.Tensor] = []
+        with ExitStack() as stack:
+            for judge in (x for x in self.trained.modules() if isinstance(x, WeatherOdds)):
+                stack.enter_context(judge.register_forward_hook(lambda _, __, out: odds.append(out.flatten())))
+            with torch.autocast(self.process.device.type, PRECISIONS[self.precision], enabled=self.precision != "fp32"):
+                results = model(with_twins(degraded) if recipe.steadiness else degraded)
         results, coarse = results if recipe.agreement_pixels else (results, None)
         restored, *twins = results.float().split(len(clean))
         loss = self.loss(restored, target)
+        if odds:  # A frame has weather if any stage says so.
+            loss = loss + _JUDGEMENT * misjudgement(torch.stack(odds).amax(0)[: len(clean)].float(), degraded, target)
         if recipe.steadiness:
             loss = loss + recipe.steadiness * unsteadiness(restored, *twins)
         if coarse is not None and recipe.agreement:
@@ -162,8 +179,8 @@ class _Trainer:
         if not (validating or progress.step % self.run.save_every == 0):
             return
         # The loss was finite before the last update; only a run of the new weights shows that they are sound.
-        frames = validation_frames(self.run.scenes.validation)
-        scores = score(self.network, frames if validating else [next(frames)])
+        frames = validation_frames(self.run.scenes.validation, self.run.recipe.stage)
+        scores = score(self.trained, frames if validating else [next(frames)])
         if validating:
             for kind, result in scores.items():
                 curves.add_scalar(f"validation_psnr/{kind}", result.psnr, progress.step)

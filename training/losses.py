@@ -39,6 +39,11 @@ def rmse(restored: Tensor, clean: Tensor, least_square: float = 1e-5) -> Tensor:
     return ((restored - clean).square().mean(dim=(1, 2, 3)) + least_square).sqrt().mean()
 
 
+def worst_patch(restored: Tensor, clean: Tensor) -> Tensor:
+    """The mean error in each picture's worst 8x8 patch, which is where a lamp or a sign is lost."""
+    return F.avg_pool2d((restored - clean).abs().mean(1), 8).amax((1, 2)).mean()
+
+
 class Perceptual(nn.Module):
     """The mean squared difference of VGG16's features, averaged over layers 3, 8 and 15."""
 
@@ -79,6 +84,7 @@ TERMS: dict[str, Term] = {
     "smooth_l1": F.smooth_l1_loss,
     "mse": F.mse_loss,
     "rmse": rmse,
+    "worst_patch": worst_patch,
     "ssim": lambda restored, clean: 1 - ssim(restored, clean),
     "fft_l1": lambda restored, clean: _spectrum(restored - clean).abs().mean(),
     "fft_mse": lambda restored, clean: _spectrum(restored - clean).square().mean(),
@@ -98,3 +104,9 @@ def with_twins(degraded: Tensor) -> Tensor:
 
 def unsteadiness(restored: Tensor, twins: Tensor) -> Tensor:
     return rmse(restored, twins, least_square=1e-6)
+
+
+def misjudgement(odds: Tensor, degraded: Tensor, target: Tensor) -> Tensor:
+    """The cross-entropy of the log odds that each picture has weather. Weather seen in a clear one counts double."""
+    has_weather = ((degraded - target).square().mean(dim=(1, 2, 3)) > 255**-2).float()
+    return F.binary_cross_entropy_with_logits(odds, has_weather, weight=2 - has_weather)

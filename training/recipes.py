@@ -6,6 +6,9 @@ import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
+#: A part of the two-stage network.
+Stage = Literal["particles", "veil"]
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -31,6 +34,8 @@ class Recipe:
     agreement_pixels: int | None = None
     #: The run ends after this time, in place of the epochs.
     minutes: float | None = None
+    #: Only this part is trained, and only on its own weather.
+    stage: Stage | None = None
 
     def share_done(self, step: int, steps_per_epoch: int, seconds: float = 0) -> float:
         return min(1.0, seconds / (60 * self.minutes) if self.minutes else step / (self.epochs * steps_per_epoch))
@@ -62,6 +67,15 @@ _STARTER = Recipe(
     optimiser="muon",
 )
 
+_PARTICLES = replace(
+    _STARTER,
+    network="two-stage",
+    stage="particles",
+    loss={"rmse": 1, "worst_patch": 0.05},
+    crops=(96, 96, 96, 128, 128, 176),
+    minutes=90,
+)
+
 #: For `training.distil`, which gives the network, the time and, in retuning, the weight of agreement.
 DISTILLING = _STARTER
 RETUNING = replace(
@@ -81,4 +95,6 @@ RECIPES = {
     "dehazer": Recipe(network="local-global", loss={"mse": 1, "ssim": 1}, learning_rate=1e-4, epochs=10, batch=4),
     "starter": _STARTER,
     "steady": replace(_STARTER, learning_rate=1e-3, epochs=36, warm_up_steps=50, steadiness=3, seed=1),
+    "particles": _PARTICLES,
+    "veil": replace(_PARTICLES, stage="veil", crops=(96,), batch=8, minutes=30),
 }

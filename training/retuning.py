@@ -26,10 +26,11 @@ from runtime.bundle.choices import COARSE
 from runtime.errors import ParityError
 from runtime.files import write_whole
 from runtime.frames import Frame, Size
-from training.data import Scene, crop, vary_colours
+from training.data import Scene
 from training.loop import Run, train
 from training.processes import Process
 from training.recipes import RETUNING
+from training.samples import crop, vary_colours
 
 logger = logging.getLogger("fairweather.training")
 

@@ -14,9 +14,10 @@ from training.recipes import RECIPES
 
 def main() -> None:
     import networks
-    from training.data import split_scenes, validation_frames
+    from training.data import split_scenes
     from training.loop import PRECISIONS, Run, train
     from training.processes import this_process
+    from training.samples import validation_frames
     from training.scoring import before_and_after
 
     parser = argparse.ArgumentParser(prog="python -m training.train", description=__doc__)
@@ -25,10 +26,14 @@ def main() -> None:
     add("--out", type=Path, required=True, metavar="DIR", help="where checkpoints and curves go")
     add("--clean", type=Path, action="append", default=[], metavar="DIR|VIDEO", help="clean frames, to put weather on")
     add("--pairs", type=Path, action="append", default=[], nargs=2, metavar=("DEGRADED", "CLEAN"))
+    add("--foggy", type=Path, action="append", default=[], metavar="DIR|VIDEO", help="real fog, with no ground truth")
+    add("--class-maps", type=Path, metavar="DIR", help="of clean frames, numbered as CamVid's are; they give depth")
     start = parser.add_mutually_exclusive_group()
     start.add_argument("--init", metavar="CHECKPOINT", help="fine-tune this checkpoint, or 'starter'")
     start.add_argument("--network", choices=networks.PRESETS, help="train this network in place of the recipe's")
-    add("--epochs", type=positive_int)
+    length = parser.add_mutually_exclusive_group()
+    length.add_argument("--epochs", type=positive_int)
+    length.add_argument("--minutes", type=positive_float)
     add("--batch", type=positive_int, help="over all processes together")
     add("--crops", type=positive_int, nargs="+", metavar="SIDE")
     add("--learning-rate", type=positive_float)
@@ -43,16 +48,18 @@ def main() -> None:
     if args.crops and min(args.crops) < 16:
         parser.error("--crops must be at least 16")
 
-    overrides = {name: vars(args)[name] for name in ("network", "epochs", "batch", "crops", "learning_rate", "seed")}
-    recipe = replace(RECIPES[args.recipe], **{name: value for name, value in overrides.items() if value is not None})
-    scenes = split_scenes(args.clean, args.pairs)
+    names = ("network", "epochs", "minutes", "batch", "crops", "learning_rate", "seed")
+    recipe = replace(RECIPES[args.recipe], minutes=None) if args.epochs else RECIPES[args.recipe]
+    recipe = replace(recipe, **{name: vars(args)[name] for name in names if vars(args)[name] is not None})
+    scenes = split_scenes(args.clean, args.pairs, args.foggy, args.class_maps, balanced=recipe.stage is not None)
     run = Run(recipe, scenes, args.out, args.init, args.precision, args.save_every, args.validate_every, args.workers)
     with this_process() as process:
         train(run)
     if process.leads:
         best = args.out / "best.safetensors"
-        first, last = (x.to(process.device).eval() for x in (run.first_network()[0], networks.load(best)))
-        print(before_and_after(first, last, lambda: validation_frames(scenes.validation)))
+        ends = (run.first_network()[0], networks.load(best))
+        first, last = (x.get_submodule(recipe.stage or "").to(process.device).eval() for x in ends)
+        print(before_and_after(first, last, lambda: validation_frames(scenes.validation, recipe.stage)))
         print(f"Done. Deploy it with: python -m export.build_engine {shlex.quote(str(best))} --out BUNDLE")
 
 

@@ -12,6 +12,14 @@ from PIL import Image
 Field = NDArray[np.floating[Any]]
 
 
+def to_field(frame: NDArray[np.uint8]) -> Field:
+    return frame.astype(np.float32) / 255
+
+
+def to_levels(picture: Field) -> NDArray[np.uint8]:
+    return np.rint(np.clip(picture, 0, 1) * 255).astype(np.uint8)
+
+
 def stretch(field: Field, height: int, width: int) -> Field:
     return np.asarray(Image.fromarray(field.astype(np.float32)).resize((width, height), Image.Resampling.BICUBIC))
 

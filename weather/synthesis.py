@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from weather.fields import Field
+from weather.fields import Field, to_field, to_levels
 from weather.haze import add_haze
 from weather.particles import add_drops, add_rain, add_snow
 
@@ -30,7 +30,7 @@ KINDS: dict[str, tuple[Callable[[Field, np.random.Generator], Field], ...]] = {
 
 def add_weather(clean: NDArray[np.uint8], kind: str, rng: np.random.Generator) -> NDArray[np.uint8]:
     """An RGB frame under weather of this kind, at a strength that `rng` chooses."""
-    picture: Field = clean.astype(np.float32) / 255
+    picture = to_field(clean)
     for step in KINDS[kind]:
         picture = step(picture, rng)
-    return np.rint(np.clip(picture, 0, 1) * 255).astype(np.uint8)
+    return to_levels(picture)

@@ -1,4 +1,4 @@
-"""Histoformer cut down to a small budget: the starter's network.
+"""Histoformer cut down to a small budget: the students of distillation, and each of the starter's stages.
 
 A strided stem keeps histogram attention off the full-size map, where plain convolutions find streaks and flakes.
 The head predicts a gain and an offset for each pixel, which is the form of the scattering model's inverse.
@@ -6,7 +6,7 @@ The head predicts a gain and an offset for each pixel, which is the form of the 
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -31,7 +31,7 @@ class CompactConfig:
 class CompactHistoformer(Network):
     name = "compact-histoformer"
 
-    def __init__(self, config: CompactConfig | None = None) -> None:
+    def __init__(self, config: CompactConfig | None = None, outputs: int = 4 * 4) -> None:
         super().__init__()
         self.config = config = config or CompactConfig()
         widths = config.widths
@@ -51,7 +51,7 @@ class CompactHistoformer(Network):
         self.histogram = nn.ModuleList(map(histogram_blocks, widths, config.histogram_depths))
         self.up = nn.ModuleList(conv(b, a, bias=True) for a, b in pairwise(widths))
         self.decoder = nn.ModuleList(map(convolutions, widths[:-1], config.conv_depths))
-        self.gain_and_offset = conv(widths[0], 4 * 4, 3, bias=True)
+        self.gain_and_offset = conv(widths[0], outputs, 3, bias=True)
         # Training starts from the identity.
         for parameter in self.gain_and_offset.parameters():
             nn.init.zeros_(parameter)
@@ -62,23 +62,37 @@ class CompactHistoformer(Network):
 
     @classmethod
     def from_shapes(cls, shapes: Shapes) -> CompactHistoformer:
-        levels = range(count_children(shapes, "down") + 1)
-        return cls(
-            CompactConfig(
-                widths=(shapes["stem.weight"][0], *(shapes[f"down.{i}.weight"][0] for i in levels[:-1])),
-                conv_depths=tuple(count_children(shapes, f"encoder.{i}") for i in levels),
-                histogram_depths=tuple(count_children(shapes, f"histogram.{i}") for i in levels),
-                heads=next((shapes[key][0] for key in shapes if key.endswith(".temperature")), 1),
-            )
-        )
+        return cls(read_compact_config(shapes))
+
+    def descend(self, centred: Tensor) -> list[Tensor]:
+        """Each level's map, the finest first."""
+        maps = [self.histogram[0](self.encoder[0](self.stem(centred)))]
+        for level, down in enumerate(self.down, start=1):
+            maps.append(self.histogram[level](self.encoder[level](down(maps[-1]))))
+        return maps
+
+    def ascend(self, maps: Sequence[Tensor]) -> Tensor:
+        *skips, x = maps
+        for level in reversed(range(len(skips))):
+            x = self.decoder[level](skips[level] + F.interpolate(self.up[level](x), scale_factor=2, mode="bilinear"))
+        return self.gain_and_offset(x)
 
     def restore(self, image: Tensor) -> Tensor:
         centred = 2 * image - 1
-        x, skips = self.histogram[0](self.encoder[0](self.stem(centred))), []
-        for level, down in enumerate(self.down, start=1):
-            skips.append(x)
-            x = self.histogram[level](self.encoder[level](down(x)))
-        for level in reversed(range(len(skips))):
-            x = self.decoder[level](skips[level] + F.interpolate(self.up[level](x), scale_factor=2, mode="bilinear"))
-        gain, offset = F.pixel_shuffle(self.gain_and_offset(x), 2).split([1, 3], dim=1)
-        return image + 0.25 * (gain * centred + offset)
+        return corrected(image, centred, F.pixel_shuffle(self.ascend(self.descend(centred)), 2))
+
+
+def corrected(image: Tensor, centred: Tensor, gain_and_offset: Tensor) -> Tensor:
+    gain, offset = gain_and_offset.split([1, 3], dim=1)
+    return image + 0.25 * (gain * centred + offset)
+
+
+def read_compact_config(shapes: Shapes, prefix: str = "") -> CompactConfig:
+    levels = range(count_children(shapes, f"{prefix}down") + 1)
+    temperatures = (key for key in shapes if key.startswith(prefix) and key.endswith(".temperature"))
+    return CompactConfig(
+        widths=(shapes[f"{prefix}stem.weight"][0], *(shapes[f"{prefix}down.{i}.weight"][0] for i in levels[:-1])),
+        conv_depths=tuple(count_children(shapes, f"{prefix}encoder.{i}") for i in levels),
+        histogram_depths=tuple(count_children(shapes, f"{prefix}histogram.{i}") for i in levels),
+        heads=next((shapes[key][0] for key in temperatures), 1),
+    )

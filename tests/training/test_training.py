@@ -18,9 +18,10 @@ from runtime.media.images import write_image
 from tests.helpers import ROOT, SMALL, Function, command, refusal, save, small, snapshot, succeeds
 from tests.videos import write_video
 from training import losses
-from training.data import Batches, split_scenes, validation_frames
+from training.data import Batches, split_scenes
 from training.loop import Run, train
 from training.recipes import RECIPES, Recipe
+from training.samples import validation_frames
 from training.scoring import before_and_after, score
 
 QUICK = Recipe("compact-histoformer", {"rmse": 1}, 3e-3, epochs=4, batch=2, crops=(32,), optimiser="muon")

@@ -1,0 +1,158 @@
+"""From a scene to a network's input and its target: crops, other light, and weather made on the fly."""
+
+from __future__ import annotations
+
+import io
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from PIL import Image, ImageEnhance, ImageOps
+
+from runtime.frames import Frame, to_frame
+from runtime.media.images import read_image
+from training.data import LARGEST_VALIDATION, Scene
+from training.recipes import Stage
+from weather.fields import Field, log_uniform, stretch, to_field, to_levels
+from weather.fog import add_fog, depth_from_classes, target_for_real_fog
+from weather.furniture import add_lamps, add_signs, at_night
+from weather.particles import Fall, add_drops, add_rain, add_snow
+
+_PARTICLES = {"rain": (add_rain,), "snow": (add_snow,), "drops": (add_drops,), "rain-drops": (add_rain, add_drops)}
+_PARTICLE_SHARES = (0.52, 0.36, 0.08, 0.04)
+#: For each stage, and for a whole network: the chances of fog and of particles.
+_CHANCES: dict[Stage | None, tuple[float, float]] = {None: (0.5, 0.5), "particles": (0.2, 0.77), "veil": (0.55, 0.1)}
+_VALIDATION_KINDS: dict[Stage | None, tuple[str, ...]] = {
+    None: ("clear", "haze", "rain", "snow"),
+    "particles": ("clear", "rain", "snow"),
+    "veil": ("clear", "haze"),
+}
+
+
+def pair_of_crops(scene: Scene, side: int, rng: np.random.Generator, stage: Stage | None = None) -> list[Frame]:
+    """A stage's target keeps the other stage's weather."""
+    if (item := scene.read()).clean is not None:
+        # Shrinking a pair shrinks its streaks too, so half of the crops stay at the camera's own scale.
+        return crop([item.frame, item.clean], side, rng, native=rng.random() < 0.5)
+    has_fog, has_particles = rng.random(2) < _CHANCES[stage]
+    frames = [item.frame]
+    if has_fog and scene.class_map:
+        depth = depth_from_classes(read_image(scene.class_map)[::3, ::3, 0])
+        frames.append(to_levels(stretch(depth, *item.frame.shape[:2])))
+    if stage == "veil":
+        frame, *depths = _most_of(frames, side, rng)
+    else:
+        frame, *depths = crop(frames, side, rng, native=rng.random() < (0.5 if stage and not scene.foggy else 0.15))
+    if scene.foggy:
+        frame = to_levels(to_field(frame) * rng.uniform(0.75, 1.05) * rng.uniform(0.95, 1.05, 3))
+    else:
+        frame = _furnished(vary_colours(frame, rng), rng, near=stage != "veil")
+    particles = str(rng.choice(list(_PARTICLES), p=_PARTICLE_SHARES)) if has_particles else None
+    pair = _under_weather(frame, scene.foggy, has_fog, particles, stage, rng, *map(to_field, depths))
+    return pair if stage == "veil" else _through_a_camera(pair, rng)
+
+
+def validation_frames(scenes: Sequence[Scene], stage: Stage | None = None) -> Iterator[tuple[str, Frame, Frame]]:
+    """Kind, degraded frame and target: whole, and the same every time."""
+    for index, scene in enumerate(scenes[:: math.ceil(len(scenes) / LARGEST_VALIDATION)]):
+        if (item := scene.read()).clean is not None:
+            yield "pairs", item.frame, item.clean
+            continue
+        rng = np.random.default_rng(index)
+        for kind in ("real fog",) if scene.foggy else _VALIDATION_KINDS[stage]:
+            particles = kind if kind in _PARTICLES else None
+            degraded, target = _under_weather(item.frame, scene.foggy, kind == "haze", particles, stage, rng)
+            yield kind, degraded, target
+
+
+def _under_weather(
+    frame: Frame,
+    is_foggy: bool,
+    adds_fog: bool,
+    particles: str | None,
+    stage: Stage | None,
+    rng: np.random.Generator,
+    depth: Field | None = None,
+) -> list[Frame]:
+    degraded = target = to_field(frame)
+    if is_foggy and stage != "particles":
+        target = target_for_real_fog(degraded)
+    elif adds_fog and not is_foggy:
+        degraded, target = add_fog(degraded, rng, depth)
+    veiled = degraded
+    for add in _PARTICLES[particles] if particles else ():
+        degraded = add(degraded, rng, Fall.any(rng))
+    if stage == "particles":
+        target = veiled
+    elif stage == "veil":  # It sees what the first stage leaves.
+        left = 0.3 * (degraded - veiled)
+        degraded, target = veiled + left, target + left
+    return [to_levels(degraded), to_levels(target)]
+
+
+def _furnished(frame: Frame, rng: np.random.Generator, near: bool) -> Frame:
+    """Sometimes at night, and with things to keep. In a thumbnail those are few, and lettering is not seen."""
+    if near and rng.random() < 0.3:
+        frame = add_signs(frame, rng, int(rng.integers(1, 5)))
+    if is_night := rng.random() < 0.15:
+        frame = at_night(frame, rng)
+    if rng.random() < (0.85 if is_night else 0.15):
+        frame = add_lamps(frame, rng, round(log_uniform(rng, 1, 10 if near else 3)))
+    # A clean lens has a little flare too.
+    return to_levels(1 - (1 - to_field(frame)) * (1 - max(0, rng.uniform(-0.1, 0.04))))
+
+
+def _through_a_camera(frames: Sequence[Frame], rng: np.random.Generator) -> list[Frame]:
+    """The same noise and compression on each: they are no sign of weather, and are not to be removed."""
+    if rng.random() < 0.3:
+        noise = rng.normal(0, log_uniform(rng, 0.003, 0.025), (*frames[0].shape[:2], rng.choice([1, 3])))
+        frames = [to_levels(to_field(frame) + noise) for frame in frames]
+    quality = int(rng.integers(55, 96))
+    return [_compress(frame, quality) for frame in frames] if rng.random() < 0.4 else list(frames)
+
+
+def _resized(frames: Sequence[Frame], side: int, spans: Sequence[int], rng: np.random.Generator) -> list[Frame]:
+    left, top = (int(rng.integers(whole - span + 1)) for whole, span in zip(frames[0].shape[1::-1], spans, strict=True))
+    box, direction = (left, top, left + spans[0], top + spans[1]), rng.choice([-1, 1])
+    crops = (Image.fromarray(x).resize((side, side), Image.Resampling.BICUBIC, box, reducing_gap=2) for x in frames)
+    return [np.asarray(crop)[:, ::direction] for crop in crops]
+
+
+def _most_of(frames: Sequence[Frame], side: int, rng: np.random.Generator) -> list[Frame]:
+    """Squeezed into a square, as a thumbnail is."""
+    share = np.minimum(1, rng.uniform(0.45, 1.15) * rng.uniform(0.85, 1.15, 2))
+    return _resized(frames, side, np.ceil(share * frames[0].shape[1::-1]).astype(int).tolist(), rng)
+
+
+def crop(frames: Sequence[Frame], side: int, rng: np.random.Generator, native: bool) -> list[Frame]:
+    """The same square of each frame, at any scale up to the whole: attention reads the histogram of all it sees.
+
+    Some `native` crops are enlarged, since a large frame is softer than a small one.
+    """
+    largest = min(frames[0].shape[:2])
+    span = min(side, largest)
+    if not native:
+        span += round((largest - span) * rng.random() ** 0.5)
+    elif rng.random() < 0.35:
+        span = math.ceil(span / rng.uniform(1, 2.5))
+    return _resized(frames, side, (span, span), rng)
+
+
+def vary_colours(clean: Frame, rng: np.random.Generator) -> Frame:
+    """Other cameras and other light. The black level is never raised, since that is what haze does."""
+    if rng.random() < 0.25:
+        return clean
+    image = Image.fromarray(clean)
+    if rng.random() < 0.5:
+        image = ImageOps.autocontrast(image, cutoff=(0.2, 0), preserve_tone=True)
+    image = ImageEnhance.Color(image).enhance(rng.uniform(0.8, 2.2))
+    gains = rng.uniform(0.72, 1.05) * rng.uniform(0.95, 1.05, (3, 1))
+    curves = to_frame(gains * np.linspace(0, 1, 256) ** (rng.uniform(0.75, 1.25) * rng.uniform(0.95, 1.05, (3, 1))))
+    varied = np.asarray(image.point(curves.ravel().tolist()))
+    return varied[..., rng.permutation(3)] if rng.random() < 0.2 else varied
+
+
+def _compress(frame: Frame, quality: int) -> Frame:
+    buffer = io.BytesIO()
+    Image.fromarray(frame).save(buffer, "JPEG", quality=quality)
+    return np.asarray(Image.open(buffer))

@@ -1,0 +1,83 @@
+"""Fog as a camera sees it, and what a restorer should make of it.
+
+The exact inverse of the scattering model is no good target. A camera exposes for the fog, so the scene behind it is
+dark; and at the horizon the inverse multiplies noise without limit. A target here gains a limited contrast, and is
+exposed again.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from weather.fields import Field, log_uniform, smooth_noise
+from weather.haze import guess_depth, scatter
+
+#: No part of a target has more than this times its input's contrast.
+_MOST_GAIN = 3.0
+#: A target keeps at least this share of its input's brightness, and its highlights are raised no higher than this.
+_LEAST_BRIGHTNESS, _HIGHLIGHTS = 0.72, 0.95
+#: The share of the dark channel that is taken to be veil in a real frame. The rest keeps shadows from black.
+_VEIL_SHARE = 0.72
+#: A real frame's noise and compression allow less gain.
+_MOST_REAL_GAIN = 2.1
+#: In CamVid's class maps.
+_SKY, _GROUND = 0, (3, 4)
+
+
+def depth_from_classes(classes: NDArray[np.uint8]) -> Field:
+    """In [0, 1]. The ground is a plane, all else is as far as the ground that it stands on, and the sky is farthest."""
+    height = len(classes)
+    rows, ground = np.arange(height)[:, None], np.isin(classes, _GROUND)
+    horizon = np.argmax(ground.any(axis=1)) - 0.02 * height
+    foot = np.minimum.accumulate(np.where(ground, rows, height)[::-1])[::-1]
+    depth = ndimage.uniform_filter(np.minimum(1, 0.06 * height / (foot - horizon)), (1, 1 + height // 12))
+    return np.where(classes == _SKY, 1, depth).astype(np.float32)
+
+
+def exposed_like(restored: Field, foggy: Field) -> Field:
+    """As bright as the foggy frame, if its highlights leave room. Where they leave too little, some fog stays."""
+    wanted, headroom = float(foggy.mean()), _HIGHLIGHTS / max(float(np.quantile(restored.max(axis=2), 0.96)), 1e-3)
+    restored = np.clip(restored * max(1, min(0.97 * wanted / max(float(restored.mean()), 1e-3), headroom, 1.6)), 0, 1)
+    lost = 1 - float(restored.mean()) / max(wanted, 1e-3)
+    return foggy + (restored - foggy) * (1 - _LEAST_BRIGHTNESS) / max(lost, 1 - _LEAST_BRIGHTNESS)
+
+
+def add_fog(clean: Field, rng: np.random.Generator, depth: Field | None = None) -> tuple[Field, Field]:
+    """The frame in fog, and its target: light haze on a bright day, a grey veil of rain, or thick fog in any light."""
+    height, width = clean.shape[:2]
+    guessed = guess_depth(clean, rng)
+    distance = guessed if depth is None else depth + rng.uniform(0, 0.6) * (guessed - depth)
+    distance = distance + rng.uniform(0.1, 0.7) * (1 - distance)
+    if rng.random() < 0.12:
+        distance = distance * (0.2 + 1.3 * smooth_noise(rng, height, width, int(rng.integers(3, 7))))
+    kind = rng.choice(["light", "veil", "thick"], p=[0.5, 0.2, 0.3])
+    airlight: Field = np.ones(3, np.float32)
+    if kind == "light":
+        density, airlight = log_uniform(rng, 0.25, 1.5), airlight * rng.uniform(0.8, 1)
+    elif kind == "veil":
+        density, airlight = log_uniform(rng, 0.6, 2.5), airlight * rng.uniform(0.35, 0.85)
+    else:
+        density = log_uniform(rng, 1, 6)
+        tint = 2 ** rng.normal(0, rng.choice([0.03, 0.1, 0.3], p=[0.6, 0.3, 0.1]), 3)
+        light = (rng.triangular(0.2, 0.75, 0.97) * tint / tint.max()).astype(np.float32)
+        airlight = light * (1 - rng.uniform(0, 0.3) * smooth_noise(rng, height, width, 2))[..., None]
+        # The fog lights the scene too, and what is brighter than it glows.
+        lamps = np.maximum(clean - 0.9, 0) * 10 * (clean.mean() < 0.25)
+        glow = ndimage.gaussian_filter(lamps, (*[height * rng.uniform(0.01, 0.04)] * 2, 0)) if lamps.any() else 0
+        clean, airlight = np.maximum(clean * light * rng.uniform(0.7, 1.1), lamps), airlight + 4 * glow
+    optical_depth = density * distance
+    foggy = np.minimum(scatter(clean, optical_depth, airlight), 1)
+    return foggy, exposed_like(scatter(clean, np.maximum(optical_depth - np.log(_MOST_GAIN), 0), airlight), foggy)
+
+
+def target_for_real_fog(foggy: Field) -> Field:
+    """He, Sun and Tang's dark channel prior, held back so that it neither crushes shadows nor darkens the frame."""
+    window = max(3, round(min(foggy.shape[:2]) / 19))
+    darkest = ndimage.minimum_filter(foggy.min(axis=2), window)
+    airlight = np.maximum(foggy[darkest >= np.quantile(darkest, 0.85)].mean(axis=0), 0.05)
+    shade = ndimage.minimum_filter((foggy / airlight).min(axis=2), window)
+    veil = _VEIL_SHARE * np.minimum(shade, ndimage.gaussian_filter(shade, window))
+    transmission = np.maximum(1 - ndimage.gaussian_filter(veil, window / 3), 1 / _MOST_REAL_GAIN)
+    return exposed_like(airlight + (foggy - airlight) / transmission[..., None], foggy)

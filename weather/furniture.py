@@ -1,0 +1,61 @@
+"""Small bright things that a restorer must not take for weather: lamps, signs, lane dashes and text."""
+
+from __future__ import annotations
+
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw, ImageFilter, ImageFont
+
+from weather.fields import log_uniform, to_field, to_levels
+
+_WHITE, _RED, _BLUE, _YELLOW = (255, 255, 255), (210, 30, 30), (20, 70, 170), (240, 200, 40)
+_LAMPS = (_WHITE, _WHITE, _WHITE, (255, 240, 200), (255, 190, 90), (255, 60, 40), (70, 255, 170), (210, 230, 255))
+#: A face, its rim, and its lettering.
+_SIGNS = ((_WHITE, _RED, (0, 0, 0)), (_BLUE, _WHITE, _WHITE), ((20, 100, 60), _WHITE, _WHITE), (_YELLOW, 0, 0))
+_font = cache(ImageFont.load_default)
+
+
+def at_night(frame: NDArray[np.uint8], rng: np.random.Generator) -> NDArray[np.uint8]:
+    tint = rng.uniform((0.8, 0.7, 0.4), 1) if rng.random() < 0.5 else 1
+    return to_levels(to_field(frame) ** rng.uniform(1, 2.2) * log_uniform(rng, 0.05, 0.6) * tint)
+
+
+def add_lamps(frame: NDArray[np.uint8], rng: np.random.Generator, count: int) -> NDArray[np.uint8]:
+    """Alone and in rows, with hard edges or with a glow."""
+    height, width = frame.shape[:2]
+    draw = ImageDraw.Draw(lights := Image.new("RGB", (width, height)))
+    for _ in range(count):
+        (x, y), side = rng.uniform(0, (width, height)), log_uniform(rng, 1, 12)
+        colour, shape = _LAMPS[rng.integers(len(_LAMPS))], draw.ellipse if rng.random() < 0.6 else draw.rectangle
+        step = side * rng.uniform(2, 7) * np.array([1, rng.normal(0, 0.3)])
+        for left, top in (x, y) + step * np.arange(rng.choice([1, 1, 1, 2, 2, 4]))[:, None]:
+            shape((left, top, left + side, top + side), fill=colour)
+    layer = to_field(np.asarray(lights))
+    if rng.random() < 0.5:
+        blurs = (rng.uniform(0.3, 1), log_uniform(rng, 2, 10))
+        core, glow = (to_field(np.asarray(lights.filter(ImageFilter.GaussianBlur(blur)))) for blur in blurs)
+        layer = 1.3 * core + rng.uniform(0, 2) * glow
+    return to_levels(to_field(frame) + layer)
+
+
+def add_signs(frame: NDArray[np.uint8], rng: np.random.Generator, count: int) -> NDArray[np.uint8]:
+    """Round and square signs with lettering, bare text, and dashed lines."""
+    draw = ImageDraw.Draw(image := Image.fromarray(frame))
+    for _ in range(count):
+        (x, y), side = rng.uniform(0, image.size), log_uniform(rng, 6, 48)
+        face, rim, ink = _SIGNS[rng.integers(len(_SIGNS))]
+        kind, text = rng.integers(4), "".join(map(chr, rng.integers(48, 91, 8)))
+        if kind == 0:
+            step = side * np.array([np.cos(angle := rng.uniform(0, np.pi)), np.sin(angle)])
+            paint, thickness = (int(rng.integers(170, 256)),) * 3, 1 + int(side * rng.uniform(0, 0.15))
+            for start in (x, y) + step * rng.uniform(1.5, 3) * np.arange(-3, 4)[:, None]:
+                draw.line([*start, *(start + step)], paint, thickness)
+        elif kind == 1:
+            draw.text((x, y), text, _WHITE, _font(round(4 + side / 3)))
+        else:
+            shape = draw.ellipse if kind == 2 else draw.rectangle
+            shape((x - side / 2, y - side / 2, x + side / 2, y + side / 2), face, rim, 1 + int(side / 10))
+            draw.text((x, y), text[:2], ink, _font(round(side / 2)), anchor="mm")
+    return np.asarray(image)
