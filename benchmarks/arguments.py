@@ -14,7 +14,7 @@ from runtime.frames import Size, parse_size
 
 EXTRAS = ("benchmarks", "build", "cpu")
 CORES = len(os.sched_getaffinity(0))
-SOURCE_HELP = "a checkpoint, an ONNX file, 'starter', 'dark-channel', or a network's name for random weights"
+SOURCE_HELP = "a checkpoint, an ONNX file, 'starter', 'dark-channel[-sky]', or a network's name for random weights"
 
 
 def size(text: str) -> Size:

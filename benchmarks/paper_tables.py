@@ -26,7 +26,7 @@ def main() -> None:
     from benchmarks.report.results import Results
     from benchmarks.subjects.subject import open_subjects
 
-    trained = open_subjects(["dark-channel", *args.checkpoint, "starter"])
+    trained = open_subjects(["dark-channel", "dark-channel-sky", *args.checkpoint, "starter"])
     with Results(args.json, args.html) as results:
         rows, sizes = beside.timed_subjects(trained, args.quick), beside.SIZES[: 1 if args.quick else 2]
         times = [beside.running_times(rows, size, args.threads, args.seconds, results) for size in sizes]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import logging
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,8 @@ from runtime.fit import restore_picture
 from runtime.frames import Frame, parse_size
 from runtime.media.images import write_image
 from runtime.restorer import Restorer
+
+logger = logging.getLogger("fairweather.export")
 
 
 def before_and_after(restorer: Restorer) -> Frame:
@@ -32,12 +35,14 @@ def main() -> None:
     parser.add_argument("--target", choices=TARGETS, help="default: this machine's GPU, or rtx3090 if it has none")
     args = parser.parse_args()
 
+    logger.info("Loading PyTorch")
     from export.pipeline.build import build
     from export.pipeline.summary import summarise
 
     target = args.target or ("local" if find_gpus() else "rtx3090")
     built = build(Request(args.out / "bundle", sizes=(parse_size(args.size),), target=target))
     print(summarise(built.bundle, built.engines))
+    logger.info("Restoring the built-in fog, rain and snow")
     with Restorer(built.bundle.path) as restorer:
         write_image(picture := args.out / "before-after.jpg", before_and_after(restorer))
     print(f"Wrote {picture}, on the {restorer.backend} backend")

@@ -2,7 +2,7 @@
 
 from networks.base import Network, restore_frame, restore_values
 from networks.catalogue import PRESETS
-from networks.checkpoints import BUILT_IN, STARTER, Checkpoint, load, open_checkpoint, serialise
+from networks.checkpoints import BUILT_IN, STARTER, Checkpoint, load, open_checkpoint, recognised, serialise
 from networks.tensor_files import CheckpointError
 
 __all__ = [
@@ -14,6 +14,7 @@ __all__ = [
     "Network",
     "load",
     "open_checkpoint",
+    "recognised",
     "restore_frame",
     "restore_values",
     "serialise",

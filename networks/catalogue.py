@@ -12,10 +12,12 @@ from networks.architectures.gcanet import GcaNet
 from networks.architectures.histoformer import Histoformer
 from networks.architectures.local_global import LocalGlobalConfig, LocalGlobalDehazer
 from networks.architectures.removeweather import RemoveWeather, RemoveWeatherConfig
+from networks.architectures.transweather import TransWeather
 from networks.architectures.two_stage import TwoStageRestorer
 from networks.base import Network
 
 NETWORKS: tuple[type[Network], ...] = (
+    TransWeather,  # Before RemoveWeather, which has most of its tensors.
     RemoveWeather,
     Histoformer,
     LocalGlobalDehazer,

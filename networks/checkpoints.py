@@ -5,47 +5,110 @@ from __future__ import annotations
 import dataclasses
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
+import logging
+import re
+from collections.abc import Mapping
 from pathlib import Path
 
 import torch
-from torch import Tensor
 
-from networks.architectures.dark_channel import DarkChannelPrior
+from networks.architectures.dark_channel import DarkChannelPrior, SkyDarkChannelPrior
+from networks.assembly import Search, some
 from networks.base import Network
 from networks.catalogue import NETWORKS
-from networks.tensor_files import CheckpointError, read_tensors
+from networks.tensor_files import CheckpointError, Tensors, read_tensors, tidied
+
+logger = logging.getLogger("fairweather.networks")
 
 STARTER = "starter"
+_PRIORS = {prior.name: prior for prior in (DarkChannelPrior, SkyDarkChannelPrior)}
 #: The names that `load` takes in place of a file.
-BUILT_IN = (STARTER, DarkChannelPrior.name)
+BUILT_IN = (STARTER, *_PRIORS)
 STARTER_PATH = Path(__file__).with_name("weights") / "starter.safetensors"
+#: In the key of averaged weights, which are the ones that authors evaluate.
+_AVERAGED = re.compile(r"(?i:(?<![a-z])(ema|swa|avg|averaged?|shadow)(?![a-z]))|EMA|[a-z]Ema")
 
 
 @dataclasses.dataclass(frozen=True)
 class Checkpoint:
     network: Network
+    #: Of the file.
     sha256: str
     #: The key that the weights stood under, such as "params_ema".
-    wrapper: str | None
+    wrapper: str | None = None
+
+    @property
+    def identity(self) -> str:
+        """Stands for these weights: one file can hold several sets."""
+        return f"{self.sha256}#{self.wrapper}" if self.wrapper else self.sha256
 
 
 def load(source: str | Path) -> Network:
-    """The network of a checkpoint file, of "starter" or of "dark-channel", in FP32 and ready to evaluate."""
+    """The network of a checkpoint file or of a name in `BUILT_IN`, in FP32 and ready to evaluate.
+
+    "FILE#KEY" names one of several sets of weights in a file.
+    """
     return open_checkpoint(source).network
 
 
 def open_checkpoint(source: str | Path) -> Checkpoint:
-    if source == DarkChannelPrior.name:
-        return Checkpoint(DarkChannelPrior().eval(), hashlib.sha256(DarkChannelPrior.name.encode()).hexdigest(), None)
-    path = STARTER_PATH if source == STARTER else Path(source)
+    if isinstance(source, str) and source in _PRIORS:
+        return Checkpoint(_PRIORS[source]().eval(), hashlib.sha256(source.encode()).hexdigest())
+    path, key = STARTER_PATH if source == STARTER else Path(source), None
+    if not path.exists() and "#" in str(source):
+        name, _, key = str(source).rpartition("#")
+        path = Path(name)
     try:
-        tensors, wrapper = read_tensors(path)
-        network = _assemble(tensors)
+        wrapper, network = _choose(path, read_tensors(path), key)
     except CheckpointError as error:
-        known = ", ".join(network.name for network in NETWORKS)
-        raise CheckpointError(f"{path} {error}. Known networks: {known}.") from error
-    return Checkpoint(network, hashlib.sha256(path.read_bytes()).hexdigest(), wrapper)
+        raise CheckpointError(f"{path} {error}") from error
+    return Checkpoint(network, hashlib.sha256(path.read_bytes()).hexdigest(), wrapper or None)
+
+
+def recognised(module: torch.nn.Module) -> Network | None:
+    """Our form of a module whose weights are those of one known network. Its code may still do something else."""
+    (search := Search()).through(tidied(module.state_dict()), "")
+    return next(iter(search.found.values())) if len(search.found) == 1 else None
+
+
+def _choose(path: Path, groups: Mapping[str, Tensors], key: str | None) -> tuple[str, Network]:
+    search = Search()
+    for name, tensors in groups.items():
+        search.through(tensors, name)
+    # DataParallel's prefix is no part of a key that anyone would name.
+    found = {re.sub(r"(^|\.)module(\.module)*$", "", name): network for name, network in search.found.items()}
+    if not found:
+        keys = some(name for tensors in groups.values() for name in tensors)
+        nearest = max(search.misfits.values(), key=lambda misfit: misfit.likeness, default=None)
+        known = ", ".join(sorted(network.name for network in NETWORKS))
+        raise CheckpointError(
+            f"{nearest or f'is not a known network (its keys begin {keys})'}. Known networks: {known}."
+        )
+
+    def averaging(name: str) -> int:
+        """Wrappers keep the raw weights inside the averaged ones' entry too, under names such as "online_model"."""
+        return len(_AVERAGED.findall(name)) + ("n_averaged" in groups.get(name, ())) - 2 * ("online" in name)
+
+    if key is not None:
+        chosen = [key] if key in found else [name for name in found if name.startswith(f"{key}.")]
+        if not chosen:
+            raise CheckpointError(f"has no network under {key!r}; it has one under {', '.join(map(repr, found))}")
+    else:
+        chosen = [name for name in found if averaging(name) == max(map(averaging, found))]
+    if not all(_are_equal(found[chosen[0]], found[name]) for name in chosen[1:]):
+        raise CheckpointError(
+            f"holds different weights under {' and '.join(map(repr, chosen))}. Choose with --checkpoint-key, or "
+            f"write the key after the file's name: {path}#{chosen[0]}"
+        )
+    if key is None and averaging(chosen[0]) > 0:
+        logger.info(f"{path}: taking the averaged weights, under {chosen[0]!r}")
+    elif key is None and (unread := next(filter(_AVERAGED.search, [*search.misfits, *groups]), None)):
+        logger.warning(f"{path}: taking the raw weights, since the averaged ones under {unread!r} are not all there")
+    return chosen[0], found[chosen[0]]
+
+
+def _are_equal(first: Network, second: Network) -> bool:
+    return first.config == second.config and all(map(torch.equal, first.parameters(), second.parameters()))
 
 
 def serialise(network: Network, notes: Mapping[str, str] | None = None, dtype: torch.dtype = torch.float32) -> bytes:
@@ -55,77 +118,3 @@ def serialise(network: Network, notes: Mapping[str, str] | None = None, dtype: t
     tensors = {key: value.to("cpu", dtype).contiguous() for key, value in network.state_dict().items()}
     settings = json.dumps(dataclasses.asdict(network.config))
     return safetensors.torch.save(tensors, {"network": network.name, "config": settings, **(notes or {})})
-
-
-def _replace(key: str, pairs: Iterable[tuple[str, str]]) -> str:
-    key = f".{key}"
-    for old, new in pairs:
-        # A text with no dot in front matches only at the start of a key.
-        if old.startswith("."):
-            key = key.replace(old, new)
-        elif key.startswith(f".{old}"):
-            key = f".{new}{key[len(old) + 1 :]}"
-    return key[1:]
-
-
-def _assemble(tensors: Mapping[str, Tensor]) -> Network:
-    for kind in NETWORKS:
-        names = {_replace(key, kind.renames): key for key in tensors if not (kind.unused and kind.unused.match(key))}
-        if kind.recognises(names):
-            return _fill(kind, names, tensors)
-    raise CheckpointError(f"is not a known network (its keys begin {_some(tensors)})")
-
-
-class _Shapes(dict[str, tuple[int, ...]]):
-    """Remembers which tensors the settings came from: when one of those is wrong, the others get the blame."""
-
-    def __init__(self, shapes: Mapping[str, tuple[int, ...]]) -> None:
-        super().__init__(shapes)
-        self.consulted: list[str] = []
-
-    def __getitem__(self, key: str) -> tuple[int, ...]:
-        self.consulted.append(key)
-        return super().__getitem__(key)
-
-
-def _fill(kind: type[Network], names: Mapping[str, str], tensors: Mapping[str, Tensor]) -> Network:
-    in_authors_layout = any(ours != theirs for ours, theirs in names.items())
-    backwards = [(ours, theirs) for theirs, ours in reversed(kind.renames)] if in_authors_layout else []
-
-    def as_in_file(keys: Iterable[str]) -> list[str]:
-        return [names.get(key) or _replace(key, backwards) for key in keys]
-
-    def fault(problem: str) -> CheckpointError:
-        return CheckpointError(f"looks like {kind.name}, but {problem}")
-
-    state = {ours: tensors[theirs] for ours, theirs in names.items()}
-    shapes = _Shapes({key: tuple(value.shape) for key, value in state.items()})
-    try:
-        with torch.device("meta"):
-            network = kind.from_shapes(shapes)
-    except KeyError as error:
-        raise fault(f"lacks {_some(as_in_file(error.args))}") from error
-    except (IndexError, ValueError, ZeroDivisionError) as error:
-        raise fault(f"the shapes of {', '.join(as_in_file(shapes.consulted))} fit no form of it ({error})") from error
-
-    expected = {key: tuple(value.shape) for key, value in network.state_dict().items()}
-    if missing := [key for key in expected if key not in state]:
-        raise fault(f"lacks {_some(as_in_file(missing))}")
-    if extra := [key for key in state if key not in expected]:
-        raise fault(f"has tensors that it does not: {_some(as_in_file(extra))}")
-    if wrong := [key for key in expected if state[key].shape != expected[key]]:
-        problem = f"{names[wrong[0]]} has shape {list(state[wrong[0]].shape)}, not {list(expected[wrong[0]])}"
-        if len(wrong) > 1:
-            sources = ", ".join(as_in_file(shapes.consulted))
-            problem += f", and {len(wrong) - 1} more disagree with the settings read from {sources}"
-        raise fault(problem)
-    if broken := [key for key, value in state.items() if not value.isfinite().all()]:
-        raise fault(f"has NaN or infinite values in {_some(as_in_file(broken))}")
-
-    network.load_state_dict({key: value.to(torch.float32, copy=True) for key, value in state.items()}, assign=True)
-    return network.eval()
-
-
-def _some(keys: Iterable[str]) -> str:
-    keys = list(keys)
-    return ", ".join(keys[:3]) + (f" and {len(keys) - 3} more" if len(keys) > 3 else "")

@@ -1,41 +1,76 @@
-"""Reading the tensors out of a checkpoint file, however they are wrapped, without running its code."""
+"""Reading every set of tensors out of a checkpoint file, wherever it is nested, without running the file's code."""
 
 from __future__ import annotations
 
-import argparse
-import pickle
+import io
 import re
-from collections.abc import Mapping
+import warnings
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 
-#: In order of preference: the averaged weights are the ones that BasicSR's authors evaluate.
-WRAPPERS = ("params_ema", "params", "state_dict", "model", "model_state_dict")
+from networks import pickles
+
 LARGEST_FILE = 8 << 30
-#: Added by DataParallel and torch.compile.
-_PREFIXES = re.compile(r"^(module\.|_orig_mod\.)+")
+#: Files that hold a program, by a member of their archive: what they are, and how PyTorch opens them as a module.
+_PROGRAMS = {
+    "constants.pkl": ("a TorchScript file", "torch.jit.load({!r})"),
+    **dict.fromkeys(
+        ("archive_format", "serialized_exported_program.json"), ("a .pt2 file", "torch.export.load({!r}).module()")
+    ),
+}
+#: Counters that thop leaves in a module, and what torch.compile adds to its keys.
+_COUNTERS, _COMPILED = re.compile(r"(^|\.)total_(ops|params)$"), "_orig_mod."
+_DEEPEST = 32
+
+Tensors = dict[str, Tensor]
 
 
 class CheckpointError(OSError):
     """A checkpoint that cannot be used. An OSError, like Pillow's for a bad image: commands report it as one."""
 
 
-def read_tensors(path: Path) -> tuple[dict[str, Tensor], str | None]:
-    """The network's tensors, and the key that they stood under, if any."""
-    content, wrapper = _read(path), None
-    if isinstance(content, Mapping):
-        wrapper = next((key for key in WRAPPERS if isinstance(content.get(key), Mapping)), None)
-    state = content[wrapper] if wrapper and isinstance(content, Mapping) else content
-    if not isinstance(state, Mapping):
-        raise CheckpointError(f"holds a {type(state).__name__}, not a state dict")
-    tensors = {_PREFIXES.sub("", str(key)): value for key, value in state.items() if isinstance(value, Tensor)}
-    if not tensors:
-        if {"param_groups", "optimizer", "optimizers"} & set(state):
-            raise CheckpointError("holds an optimiser's state and no weights; give the network's own file")
-        raise CheckpointError(f"has no weights at its top level or under {', '.join(WRAPPERS)}")
-    return tensors, wrapper
+def read_tensors(path: Path) -> dict[str, Tensors]:
+    """Each dictionary of tensors, by the keys that lead to it, joined with dots."""
+    content = _read(path)
+    if groups := dict(_groups(content, (), set())):
+        return groups
+    if isinstance(content, Mapping) and {"param_groups", "optimizer", "optimizers"} & set(content):
+        raise CheckpointError("holds an optimiser's state and no weights; give the network's own file")
+    raise CheckpointError(f"holds a {type(content).__name__} with no weights in it")
+
+
+def tidied(state: Mapping[Any, Any]) -> Tensors:
+    tensors = ((key, value) for key, value in state.items() if isinstance(key, str) and isinstance(value, Tensor))
+    return {key.replace(_COMPILED, ""): value.detach() for key, value in tensors if not _COUNTERS.search(key)}
+
+
+def _groups(content: object, keys: tuple[str, ...], seen: set[int]) -> Iterator[tuple[str, Tensors]]:
+    if not isinstance(content, Mapping | list | tuple) or id(content) in seen or len(keys) > _DEEPEST:
+        return
+    seen.add(id(content))
+    items = content if isinstance(content, Mapping) else {str(at): x for at, x in enumerate(content)}
+    if "param_groups" in items:
+        return
+    is_module = isinstance(content, pickles.Inert) and "_modules" in content
+    if tensors := tidied(dict(_state_of(content, "", seen)) if is_module else items):
+        yield ".".join(keys), tensors
+    for key, value in () if is_module else items.items():
+        yield from _groups(value, (*keys, str(key)), seen)
+
+
+def _state_of(module: Any, prefix: str, seen: set[int]) -> Iterator[tuple[str, Any]]:
+    """The state dict of a module that was saved whole."""
+    seen.add(id(module))
+    for name, value in (*module.get("_parameters", {}).items(), *module.get("_buffers", {}).items()):
+        if name not in module.get("_non_persistent_buffers_set", ()):
+            yield f"{prefix}{name}", value
+    for name, child in module.get("_modules", {}).items():
+        if isinstance(child, pickles.Inert) and id(child) not in seen:
+            yield from _state_of(child, f"{prefix}{name}.", seen)
 
 
 def _read(path: Path) -> object:
@@ -48,13 +83,31 @@ def _read(path: Path) -> object:
     try:
         if path.suffix.lower() == ".safetensors":
             return safetensors.torch.load_file(path)
-        # Training scripts often save their arguments beside the weights, and a Namespace is only data.
-        with torch.serialization.safe_globals([argparse.Namespace]):
-            return torch.load(path, map_location="cpu", weights_only=True)
+        with warnings.catch_warnings(), path.open("rb") as file:
+            warnings.simplefilter("ignore")
+            is_archive = file.peek().startswith(b"PK\x03\x04")
+            if is_archive:
+                _refuse_a_program(path)
+            # The older format is read from memory: from a file, PyTorch would first try to unpack it as a tar.
+            source = file if is_archive else io.BytesIO(file.read())
+            return torch.load(source, map_location="cpu", pickle_module=pickles, weights_only=False)
+    except (CheckpointError, PermissionError):
+        raise
+    except pickles.WouldRunCode as error:
+        raise CheckpointError(
+            f"would run code when loaded ({error}), so it is refused; "
+            "save the weights alone with torch.save(model.state_dict(), path)"
+        ) from error
     except Exception as error:  # A damaged pickle can raise nearly anything.
-        if isinstance(error, pickle.UnpicklingError) and (wanted := re.search(r"GLOBAL (\S+)", str(error))):
-            raise CheckpointError(
-                f"would run code when loaded ({wanted[1]}), so it is refused; "
-                "save the weights alone with torch.save(model.state_dict(), path)"
-            ) from error
         raise CheckpointError("is truncated, damaged or not a checkpoint; copy or download it again") from error
+
+
+def _refuse_a_program(path: Path) -> None:
+    """With PyTorch's own reader of archives, since `torch.load` would run what that takes for TorchScript."""
+    with path.open("rb") as file:
+        members = torch._C.PyTorchFileReader(file).get_all_records()
+    for kind, call in (_PROGRAMS[name] for name in members if name in _PROGRAMS):
+        raise CheckpointError(
+            f"is {kind}, which cannot be opened without running its code. If you trust it, pass it from Python: "
+            f"export.build_bundle({call.format(str(path))}, 'bundle')"
+        )

@@ -12,12 +12,16 @@ from runtime.backends.checks import prove
 from runtime.backends.device_arrays import DeviceView, is_on_device, stream_handle, view_of
 from runtime.backends.interface import Backend, Runner
 from runtime.bundle.folder import Bundle
+from runtime.bundle.goldens import Goldens
 from runtime.bundle.manifest import Manifest
 from runtime.errors import FairweatherError, FrameError, NonFiniteError
 from runtime.frames import Size
 
 if TYPE_CHECKING:
     from runtime.backends.cuda_runner import CudaRunner
+
+#: By what follows the height and the width in an array's shape.
+_KINDS_OF_FRAME = {(): "grey or nv12", (1,): "grey", (2,): "yuyv or uyvy", (3,): "rgb or bgr", (4,): "rgb with alpha"}
 
 
 class FrameShapes:
@@ -35,15 +39,29 @@ class FrameShapes:
         if frame.dtype == np.uint8 and (size := self._size_of_shape.get(frame.shape)):
             return size
         wanted = " or ".join(f"{shape} for {size}" for shape, size in self._size_of_shape.items())
-        advice = "Build the bundle with that --size too, or use runtime.restore_picture with fit='pad' or 'resize'"
-        if frame.dtype != np.uint8:
-            advice = "Scale it to 0..255 and convert it"
-        elif len(frame.shape) == 3 and frame.shape[0] == 3 != frame.shape[2]:
-            advice = "Put the channels last"
         raise FrameError(
             f"the frame is {frame.dtype} {frame.shape}, "
-            f"but this bundle takes {self.formats.input} as uint8 {wanted}. {advice}"
+            f"but this bundle takes {self.formats.input} as uint8 {wanted}. {self._advice(frame.shape, frame.dtype)}"
         )
+
+    def _advice(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> str:
+        if len(shape) > 3:
+            return "Pass one frame at a time, with no axis for a batch"
+        if dtype != np.uint8:
+            return "Scale it to 0..255 and convert it"
+        if len(shape) < 2:
+            return "Reshape it, and leave out any padding at the ends of its rows"
+        if len(shape) == 3 and shape[0] in (1, 3) and shape[2] > 4:
+            return "Put the channels last" if shape[0] == 3 else "Pass it with no axis for a batch"
+        taken = next(iter(self._size_of_shape))
+        if shape[2:] != taken[2:]:
+            kind = _KINDS_OF_FRAME.get(shape[2:], "no picture")
+            return f"It is {kind}: convert it, or build the bundle with the camera's --input-format"
+        if self.formats.input == "nv12" and shape[::-1] in self.sizes:
+            return "It lacks the rows of colour, which follow those of luma"
+        if (shape[1], shape[0], *shape[2:]) in self._size_of_shape:
+            return "Its width and height are exchanged: the height comes first"
+        return "Build the bundle with that --size too, or use runtime.restore_picture with fit='pad' or 'resize'"
 
     def check_out(self, out: Any, size: Size, writable: bool) -> None:
         shape, dtype = self.formats.output_shape(size.times(self.scale)), self.formats.output_dtype
@@ -55,7 +73,8 @@ class FrameShapes:
 class Camera:
     """One stream of frames, with its own execution context. Any thread may call it; calls take turns."""
 
-    def __init__(self, bundle: Bundle, backend: Backend) -> None:
+    def __init__(self, bundle: Bundle, backend: Backend, warm_ups: dict[Size, Goldens]) -> None:
+        """The first camera fills `warm_ups`, so that later ones need none of the bundle's files."""
         self._shapes, self._kind = FrameShapes(bundle.manifest), backend.kind
         self.formats, self.scale, self.sizes = self._shapes.formats, self._shapes.scale, self._shapes.sizes
         self.backend = backend.kind.name
@@ -65,7 +84,7 @@ class Camera:
             for graph in backend.candidate.graphs:
                 self._runners[graph.size] = runner = backend.open_runner(graph)
                 opened.callback(runner.close)
-                prove(bundle, graph, backend, runner)
+                warm_ups[graph.size] = prove(bundle, graph, backend, runner, warm_ups.get(graph.size))
             opened.pop_all()
 
     def __call__(self, frame: Any, out: Any = None, stream: Any = None) -> Any:

@@ -67,13 +67,13 @@ def install_hint(extra: str) -> str:
 
 def require(*extras: str) -> None:
     """Before long work: one command for all that is missing."""
-    missing = {module: extra for module, extra in EXTRAS.items() if extra in extras and not _is_installed(module)}
+    missing = {module: extra for module, extra in EXTRAS.items() if extra in extras and not is_installed(module)}
     if missing:
         names = ", ".join(list(missing)[:3]) + (" and more" if len(missing) > 3 else "")
         raise BackendError(f"not installed: {names}; {install_hint(','.join(sorted(set(missing.values()))))}")
 
 
-def _is_installed(module: str) -> bool:
+def is_installed(module: str) -> bool:
     return sys.modules[module] is not None if module in sys.modules else find_spec(module) is not None
 
 

@@ -13,18 +13,30 @@ from pathlib import Path
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yields a hidden path beside `path`, which takes its place, and its permissions, only if the block ends well."""
+def hidden_beside(path: Path) -> Iterator[Path]:
+    """Yields a new name in the same folder, with the same suffix. Whatever is left under it is removed."""
     partial = path.with_name(f".partial-{uuid.uuid4().hex}{path.suffix}")
     try:
         yield partial
-        with partial.open("rb") as file:
-            os.fsync(file.fileno())
-        if path.exists():
-            copy_permissions(path, partial)
-        partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def put_in_place(new: Path, path: Path) -> None:
+    """In one step, once it is on the disk, and with the permissions of what it replaces."""
+    with new.open("rb") as file:
+        os.fsync(file.fileno())
+    if path.exists():
+        copy_permissions(path, new)
+    new.replace(path)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a hidden path beside `path`, which takes its place only if the block ends well."""
+    with hidden_beside(path) as partial:
+        yield partial
+        put_in_place(partial, path)
 
 
 def copy_permissions(source: Path, target: Path) -> None:
@@ -60,6 +72,15 @@ def write_to_cache(path: Path, content: bytes) -> None:
     """A cache that cannot be written costs time, and nothing else."""
     try:
         path.parent.mkdir(0o700, parents=True, exist_ok=True)  # It can hold the user's frames, restored.
-        write_whole(path, content)
+        write_whole(path, content + hashlib.sha256(content).hexdigest().encode())
     except OSError as error:
         logging.getLogger("fairweather.runtime").info(f"Not cached ({error}); FAIRWEATHER_CACHE names another folder")
+
+
+def read_from_cache(path: Path) -> bytes | None:
+    """None if it is absent or damaged."""
+    with suppress(OSError):
+        stored = path.read_bytes()
+        if hashlib.sha256(content := stored[:-64]).hexdigest().encode() == stored[-64:]:
+            return content
+    return None

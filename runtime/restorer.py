@@ -11,8 +11,10 @@ from typing import Any
 from runtime.backends.checks import BLIND
 from runtime.backends.choice import open_backend
 from runtime.bundle.folder import Bundle
+from runtime.bundle.goldens import Goldens
 from runtime.camera import Camera, FrameShapes
 from runtime.errors import FairweatherError
+from runtime.frames import Size
 
 logger = logging.getLogger("fairweather.runtime")
 
@@ -35,9 +37,10 @@ class Restorer:
         self._opening, self._is_closed = threading.RLock(), False
         self._cameras: weakref.WeakSet[Camera] = weakref.WeakSet()
         self._own_camera: Camera | None = None
+        self._warm_ups: dict[Size, Goldens] = {}
         try:
             # The camera that proves the backend goes to whoever first needs one, so no execution context lies idle.
-            self._unclaimed = [Camera(self.bundle, opened)]
+            self._unclaimed = [Camera(self.bundle, opened, self._warm_ups)]
         except BaseException:
             opened.close()
             raise
@@ -54,7 +57,7 @@ class Restorer:
         with self._opening:
             if self._is_closed:
                 raise FairweatherError("this restorer is closed")
-            camera = self._unclaimed.pop() if self._unclaimed else Camera(self.bundle, self._backend)
+            camera = self._unclaimed.pop() if self._unclaimed else Camera(self.bundle, self._backend, self._warm_ups)
             self._cameras.add(camera)
         return camera
 

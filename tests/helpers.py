@@ -33,6 +33,8 @@ from networks.architectures.gcanet import GcaNet, GcaNetConfig
 from networks.architectures.histoformer import Histoformer
 from networks.architectures.local_global import LocalGlobalConfig, LocalGlobalDehazer
 from networks.architectures.removeweather import RemoveWeather, RemoveWeatherConfig
+from networks.architectures.transweather import TransWeather, TransWeatherConfig
+from networks.architectures.two_stage import TwoStageConfig, TwoStageRestorer
 from networks.architectures.unet import UNetConfig
 from networks.layers.histogram_attention import HistogramAttention
 from runtime.bundle.choices import LEAN
@@ -51,12 +53,18 @@ def shared(path):
     return path
 
 
-TRAINED = ("starter", "histoformer-small")
+TRAINED = ("first-starter", "histoformer-small")
+
+
+def trained_checkpoint(name):
+    """The starters are in every clone. The small Histoformer is far more chaotic."""
+    if name == "first-starter":
+        return ROOT / "tests" / "fixtures" / "first-starter.safetensors"
+    return name if name == "starter" else shared(f"checkpoints/{name}.pth")
 
 
 def trained(name):
-    """The starter is in every clone. The other is far more chaotic."""
-    return networks.load(name if name == "starter" else shared(f"checkpoints/{name}.pth"))
+    return networks.load(trained_checkpoint(name))
 
 
 def small_removeweather(**settings):
@@ -71,6 +79,15 @@ def small_compact():
     return network
 
 
+def small_two_stage():
+    network = TwoStageRestorer(
+        TwoStageConfig(CompactConfig((8, 16), (1, 0), (0, 1)), CompactConfig((4,), (1,), (0,), 1))
+    )
+    for stage in network.children():
+        nn.init.normal_(stage.gain_and_offset.weight, std=0.02)
+    return network
+
+
 SMALL_NETWORKS = {
     "removeweather": small_removeweather,
     "removeweather-paper": lambda: small_removeweather(multi_scale_feed_forward=True, summed_queries=True),
@@ -79,6 +96,8 @@ SMALL_NETWORKS = {
         LocalGlobalConfig(8, (1, 1, 1, 1), (1, 2, 4, 8), 1, (8, 8, 16), (1, 1, 1))
     ),
     "compact": small_compact,
+    "two-stage": small_two_stage,
+    "transweather": lambda: TransWeather(TransWeatherConfig((8, 16, 24, 32), (1, 1, 1, 1), 1)),
     "gcanet": lambda: GcaNet(GcaNetConfig(8)),
     "aodnet": AodNet,
     "dehazeformer": lambda: DehazeFormer(

@@ -49,8 +49,9 @@ def test_a_bundle_of_format_2_serves_reports_and_takes_an_engine(tmp_path):
     assert (manifest.precision, manifest.work_size.width) == ("int8", 24) and manifest.graphs[0].engines
 
 
-def test_a_bundle_of_format_3_serves_and_takes_an_engine(tmp_path):
-    folder = shutil.copytree(FIXTURES / "bundle-format-3", tmp_path / "bundle")
+@pytest.mark.parametrize("version", [3, 4])
+def test_a_bundle_with_a_fallback_serves_and_takes_an_engine(version, tmp_path):
+    folder = shutil.copytree(FIXTURES / f"bundle-format-{version}", tmp_path / "bundle")
     assert "32x24 passed" in run_main("runtime.verify", folder, "--backend", "cpu")
     run_main("export.build_engine", folder, "--target", "rtx3090", "--tensorrt", "rtx")
     manifest = Bundle(folder).manifest

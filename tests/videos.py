@@ -35,3 +35,22 @@ def write_video(path, rotation=0, audio=False, bt709=False, size=(64, 48)):
             tone.sample_rate, tone.pts = 8000, 0
             output.mux([*sound.encode(tone), *sound.encode()])
     return path
+
+
+def write_plain_video(path, codec, frames=30, image=picture, sound=None, container_options=None, **settings):
+    """At 25 frames a second. `settings` are the encoder's attributes, and `sound` is an audio codec."""
+    with av.open(str(path), "w", container_options=container_options) as output:
+        stream = output.add_stream(codec, 25, {"x265-params": "log-level=none"} if codec == "libx265" else {})
+        stream.height, stream.width = image(0).shape[:2]
+        stream.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
+        for name, value in settings.items():
+            setattr(stream.codec_context, name, value)
+        audio = sound and output.add_stream(sound, 8000, layout="mono")
+        for index in range(frames):
+            output.mux(stream.encode(av.VideoFrame.from_ndarray(image(index))))
+            if audio:
+                tone = av.AudioFrame.from_ndarray(0.5 * np.sin(np.arange(320, dtype=np.float32))[None], "fltp", "mono")
+                tone.sample_rate, tone.pts = 8000, 320 * index
+                output.mux(audio.encode(tone))
+        output.mux([*stream.encode(), *(audio.encode() if audio else ())])
+    return path

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 import sys
 from collections.abc import Callable, Sequence
@@ -11,13 +12,16 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import Tensor
+from tqdm import tqdm
 
 from runtime.errors import FrameError
+from runtime.files import sha256_of
 from runtime.frames import Frame
-from runtime.media.images import list_files
+from runtime.media.folders import list_images
 from runtime.media.interface import FrameSource, SourceFrame, read_one
+from runtime.media.overlap import overlapped
 from runtime.media.pairs import PairedFolder
-from runtime.media.sources import open_frames
+from runtime.media.sources import files_of, open_frames
 from training.recipes import Recipe
 
 LARGEST_VALIDATION = 64
@@ -43,6 +47,17 @@ class Split:
     validation: list[Scene]
 
 
+def fingerprints(scenes: Sequence[Scene]) -> dict[str, str]:
+    """A hash of each source's files, with the source's path. The same files elsewhere give the same hash."""
+    found = {}
+    for source in {id(scene.source): scene.source for scene in scenes}.values():
+        own = [scene for scene in scenes if scene.source is source]
+        files = [*files_of(source), *dict.fromkeys(scene.class_map for scene in own if scene.class_map)]
+        hashes = tqdm(overlapped(sha256_of, files), f"Reading {source.path}", len(files), delay=2, leave=False)
+        found[hashlib.sha256(repr((own[0].foggy, list(hashes))).encode()).hexdigest()] = str(source.path)
+    return found
+
+
 def split_scenes(
     clean: Sequence[Path],
     paired_folders: Sequence[tuple[Path, Path]],
@@ -56,7 +71,7 @@ def split_scenes(
     """
     sources = [(open_frames(*paths), False) for paths in [*((x,) for x in clean), *paired_folders]]
     sources += [(open_frames(path), True) for path in foggy]
-    maps = {path.stem: path for path in list_files(class_maps)} if class_maps else {}
+    maps = {path.stem: path for path in list_images(class_maps)} if class_maps else {}
     split, largest = Split([], []), max(len(source) for source, _ in sources)
     for source, is_foggy in sources:
         # Several degraded frames can share one ground truth, and must stay on one side.

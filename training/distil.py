@@ -6,7 +6,7 @@ import argparse
 import shlex
 from pathlib import Path
 
-from export.sources.conventions import Conventions
+from export.sources.conventions import Conventions, add_convention_arguments
 from runtime.arguments import positive_float, positive_int, whole_number
 from runtime.errors import ParityError, require, run_command
 from runtime.frames import parse_size
@@ -43,9 +43,7 @@ def main() -> None:
     add("--most-frames", type=positive_int, default=1000, metavar="N", help="taken evenly; default: 1000")
     add("--size", action="append", default=[], metavar="WxH", help="as it will be built; default: each frame's own")
     add("--work-size", metavar="WxH", help="as it will be built")
-    add("--value-range", type=float, nargs=2, default=(0, 1), metavar=("BLACK", "WHITE"), help="of an ONNX teacher")
-    add("--channel-order", choices=("rgb", "bgr"), default="rgb", help="of an ONNX teacher")
-    add("--size-multiple", type=positive_int, default=1, metavar="N", help="of an ONNX teacher")
+    add_convention_arguments(parser)
     add("--batch", type=positive_int, help="over all processes together")
     add("--workers", type=whole_number, default=0, help="processes that prepare batches; default: none")
     args = parser.parse_args()
@@ -63,7 +61,7 @@ def main() -> None:
         most_frames=args.most_frames,
         sizes=list(map(parse_size, args.size)),
         work_size=args.work_size and parse_size(args.work_size),
-        conventions=Conventions(tuple(args.value_range), args.channel_order, args.size_multiple),
+        conventions=Conventions.taken_from(vars(args)),
         batch=args.batch,
         workers=args.workers,
     )

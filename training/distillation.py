@@ -21,13 +21,13 @@ from export.sources.source import Source, open_source
 from runtime.errors import FairweatherError, ModelError
 from runtime.files import write_whole
 from runtime.frames import Size
-from training.data import LARGEST_VALIDATION, Scene, Split, split_scenes
+from training.data import LARGEST_VALIDATION, Scene, Split, fingerprints, split_scenes
 from training.lessons import as_scenes, plan_lessons, teachers_scores, with_targets, write_lessons
 from training.loop import Run, train
 from training.processes import this_process
 from training.recipes import DISTILLING
 from training.retuning import retune
-from training.run_folder import require_same_settings
+from training.run_folder import DATA, require_same_settings
 from training.scoring import before_and_after
 
 logger = logging.getLogger("fairweather.training")
@@ -81,7 +81,10 @@ def distil(
     scenes = Split(_spread(found.training, most_frames), _spread(found.validation, held_out))
     settings = {
         "teacher": hashlib.sha256(repr((source.sha256, conventions or Conventions())).encode()).hexdigest(),
-        "frames": _fingerprint([*scenes.training, *scenes.validation]),
+        DATA: fingerprints([*scenes.training, *scenes.validation]),
+        "frames": _names_and_some_pictures([*scenes.training, *scenes.validation]),
+        "layout": conventions and conventions.layout,
+        "output": conventions and conventions.output,
         "weather": list(weather_kinds),
         "student": start.sha256 if start else student,
         "sizes": [*map(str, sizes), str(work_size)],
@@ -131,8 +134,8 @@ def _spread(items: Sequence[_Item], most: int) -> list[_Item]:
     return [items[index * len(items) // min(most, len(items))] for index in range(min(most, len(items)))]
 
 
-def _fingerprint(scenes: Sequence[Scene]) -> str:
-    """Of all their names and a few of their pictures: another drive's frames are often numbered alike."""
+def _names_and_some_pictures(scenes: Sequence[Scene]) -> str:
+    """Stands for which of the sources' frames were taken."""
     digest = hashlib.sha256(json.dumps([scene.source.name(scene.index) for scene in scenes]).encode())
     for scene in _spread(scenes, _FEW):
         digest.update(scene.read().frame.tobytes())

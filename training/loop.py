@@ -19,12 +19,12 @@ import networks
 from networks.architectures.two_stage import TwoStageRestorer, WeatherOdds
 from runtime.errors import FairweatherError
 from training.agreement import WithCoarseTwin, disagreement
-from training.data import Batches, Sample, Split
+from training.data import Batches, Sample, Split, fingerprints
 from training.losses import misjudgement, unsteadiness, weighted_loss, with_twins
 from training.optimisers import Optimiser
 from training.processes import Process, this_process
 from training.recipes import Recipe
-from training.run_folder import Progress, RunFolder
+from training.run_folder import DATA, Progress, RunFolder, stored_start
 from training.samples import pair_of_crops, validation_frames
 from training.scoring import score
 
@@ -35,6 +35,8 @@ PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float
 _ENOUGH_DB = 40.0
 #: The weight of `misjudgement`, for a network that judges whether there is weather.
 _JUDGEMENT = 0.02
+#: The hash of the starter weights before version 0.5.
+_FIRST_STARTER = "e1fa29eaa2e78f72868aee864a9933f3c7a41f382660ee8e9c91d7543756e2db"
 _BAR = "{percentage:3.0f}%|{bar}| [{elapsed}<{remaining}{postfix}]"
 
 
@@ -61,6 +63,10 @@ class Run:
         """The weights that the run starts from, and their checkpoint's hash."""
         torch.manual_seed(self.recipe.seed)
         start = networks.open_checkpoint(self.init) if self.init else None
+        stored = stored_start(self.out) if self.init == networks.STARTER else None
+        if stored and stored[1] == _FIRST_STARTER:
+            logger.info("This run began with an earlier starter, and goes on from the weights that it has reached")
+            return stored
         return (start.network, start.sha256) if start else (networks.PRESETS[self.recipe.network](), None)
 
 
@@ -96,7 +102,10 @@ class _Trainer:
         sample = run.sample or partial(pair_of_crops, stage=stage)
         self.batches = Batches(run.scenes.training, run.recipe, sample, process.rank, process.count)
         settings = {"init": init, "scenes": len(run.scenes.training), "precision": self.precision}
-        self.folder = RunFolder(run.out, {**asdict(run.recipe), **settings})
+        data = process.from_leader(lambda: fingerprints([*run.scenes.training, *run.scenes.validation]))
+        self.folder = RunFolder(run.out, {**asdict(run.recipe), **settings, DATA: data})
+        for scene in run.scenes.validation:  # A file that cannot be read is named now, not after the steps are spent.
+            scene.read()
         self.progress: Progress = self.folder.resume(self.network, self.optimiser)
         self.loss = weighted_loss(run.recipe.loss, device)
         self.teacher = run.teacher and run.teacher.to(device)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,10 @@ from runtime.errors import FairweatherError
 from runtime.files import write_whole
 from training.optimisers import Optimiser
 
+#: The setting that holds `data.fingerprints`.
+DATA = "data"
+_RESUME = "resume.safetensors"
+
 
 @dataclass
 class Progress:
@@ -24,20 +29,34 @@ class Progress:
 
 
 def require_same_settings(folder: Path, stored: str, given: str) -> None:
-    """Both are JSON. A setting that is not stored is None."""
+    """Both are JSON. A setting that is not stored is None; data that is not stored, as in older runs, is not known."""
     before, now = json.loads(stored), json.loads(given)
-    if changes := [f"{key} was {before.get(key)}, now {now[key]}" for key in now if before.get(key) != now[key]]:
+    old, new = before.get(DATA), now.pop(DATA)
+    changes = [f"{key} was {before.get(key)}, now {now[key]}" for key in now if before.get(key) != now[key]]
+    if old is not None and list(old) != list(new):
+        others = [path for digest, path in new.items() if digest not in old]
+        changes.append(
+            f"it began on {', '.join(old.values())}" + "".join(f", and not on what is now in {x}" for x in others)
+        )
+    if changes:
         raise FairweatherError(
             f"{folder} holds a run with other settings ({'; '.join(changes)}). "
             "Repeat its command to resume it, or choose another --out"
         )
 
 
+def stored_start(folder: Path) -> tuple[networks.Network, str | None] | None:
+    """The weights that a run has reached, and the hash of those that it began with, if it can be resumed."""
+    with suppress(OSError, safetensors.SafetensorError), safetensors.safe_open(folder / _RESUME, "pt") as file:
+        return networks.load(f"{folder / _RESUME}#network"), json.loads(file.metadata()["training"])["init"]
+    return None
+
+
 class RunFolder:
     def __init__(self, path: Path, settings: Mapping[str, Any]) -> None:
         """`settings` is all that decides the run's course; a run resumes only under the same."""
         self.path, self.settings = path, json.dumps(settings)
-        self.resume_file = path / "resume.safetensors"
+        self.resume_file = path / _RESUME
 
     def resume(self, network: networks.Network, optimiser: Optimiser) -> Progress:
         if not self.resume_file.exists():

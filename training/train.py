@@ -54,10 +54,11 @@ def main() -> None:
     scenes = split_scenes(args.clean, args.pairs, args.foggy, args.class_maps, balanced=recipe.stage is not None)
     run = Run(recipe, scenes, args.out, args.init, args.precision, args.save_every, args.validate_every, args.workers)
     with this_process() as process:
+        initial = run.first_network()[0]
         train(run)
     if process.leads:
         best = args.out / "best.safetensors"
-        ends = (run.first_network()[0], networks.load(best))
+        ends = (initial, networks.load(best))
         first, last = (x.get_submodule(recipe.stage or "").to(process.device).eval() for x in ends)
         print(before_and_after(first, last, lambda: validation_frames(scenes.validation, recipe.stage)))
         print(f"Done. Deploy it with: python -m export.build_engine {shlex.quote(str(best))} --out BUNDLE")

@@ -17,9 +17,11 @@ from weather.haze import guess_depth, scatter
 #: No part of a target has more than this times its input's contrast.
 _MOST_GAIN = 3.0
 #: A target keeps at least this share of its input's brightness, and its highlights are raised no higher than this.
-_LEAST_BRIGHTNESS, _HIGHLIGHTS = 0.72, 0.95
+_LEAST_BRIGHTNESS, _HIGHLIGHTS, _MOST_EXPOSURE = 0.72, 0.95, 1.6
+#: Light haze on a bright day hardly moves a camera's exposure, so its target is the scene itself, down to this share.
+_LEAST_IN_LIGHT_HAZE = 0.62
 #: The share of the dark channel that is taken to be veil in a real frame. The rest keeps shadows from black.
-_VEIL_SHARE = 0.72
+_VEIL_SHARE = 0.7
 #: A real frame's noise and compression allow less gain.
 _MOST_REAL_GAIN = 2.1
 #: In CamVid's class maps.
@@ -37,11 +39,16 @@ def depth_from_classes(classes: NDArray[np.uint8]) -> Field:
 
 
 def exposed_like(restored: Field, foggy: Field) -> Field:
-    """As bright as the foggy frame, if its highlights leave room. Where they leave too little, some fog stays."""
-    wanted, headroom = float(foggy.mean()), _HIGHLIGHTS / max(float(np.quantile(restored.max(axis=2), 0.96)), 1e-3)
-    restored = np.clip(restored * max(1, min(0.97 * wanted / max(float(restored.mean()), 1e-3), headroom, 1.6)), 0, 1)
-    lost = 1 - float(restored.mean()) / max(wanted, 1e-3)
-    return foggy + (restored - foggy) * (1 - _LEAST_BRIGHTNESS) / max(lost, 1 - _LEAST_BRIGHTNESS)
+    """As bright as the foggy frame, if its highlights leave room."""
+    headroom = _HIGHLIGHTS / max(float(np.quantile(restored.max(axis=2), 0.96)), 1e-3)
+    gain = min(0.97 * float(foggy.mean()) / max(float(restored.mean()), 1e-3), headroom, _MOST_EXPOSURE)
+    return _no_darker_than(_LEAST_BRIGHTNESS, np.clip(restored * max(1, gain), 0, 1), foggy)
+
+
+def _no_darker_than(share: float, restored: Field, foggy: Field) -> Field:
+    """Leaves as much fog as keeps that share of the brightness."""
+    lost = 1 - float(restored.mean()) / max(float(foggy.mean()), 1e-3)
+    return foggy + (restored - foggy) * (1 - share) / max(lost, 1 - share)
 
 
 def add_fog(clean: Field, rng: np.random.Generator, depth: Field | None = None) -> tuple[Field, Field]:
@@ -52,10 +59,10 @@ def add_fog(clean: Field, rng: np.random.Generator, depth: Field | None = None) 
     distance = distance + rng.uniform(0.1, 0.7) * (1 - distance)
     if rng.random() < 0.12:
         distance = distance * (0.2 + 1.3 * smooth_noise(rng, height, width, int(rng.integers(3, 7))))
-    kind = rng.choice(["light", "veil", "thick"], p=[0.5, 0.2, 0.3])
+    kind = rng.choice(["light", "veil", "thick"], p=[0.6, 0.22, 0.18])
     airlight: Field = np.ones(3, np.float32)
     if kind == "light":
-        density, airlight = log_uniform(rng, 0.25, 1.5), airlight * rng.uniform(0.8, 1)
+        density, airlight = log_uniform(rng, 0.25, 1.3), airlight * rng.uniform(0.8, 1)
     elif kind == "veil":
         density, airlight = log_uniform(rng, 0.6, 2.5), airlight * rng.uniform(0.35, 0.85)
     else:
@@ -69,7 +76,10 @@ def add_fog(clean: Field, rng: np.random.Generator, depth: Field | None = None) 
         clean, airlight = np.maximum(clean * light * rng.uniform(0.7, 1.1), lamps), airlight + 4 * glow
     optical_depth = density * distance
     foggy = np.minimum(scatter(clean, optical_depth, airlight), 1)
-    return foggy, exposed_like(scatter(clean, np.maximum(optical_depth - np.log(_MOST_GAIN), 0), airlight), foggy)
+    cleared = scatter(clean, np.maximum(optical_depth - np.log(_MOST_GAIN), 0), airlight)
+    if kind == "light":
+        return foggy, _no_darker_than(_LEAST_IN_LIGHT_HAZE, cleared, foggy)
+    return foggy, exposed_like(cleared, foggy)
 
 
 def target_for_real_fog(foggy: Field) -> Field:
@@ -80,4 +90,6 @@ def target_for_real_fog(foggy: Field) -> Field:
     shade = ndimage.minimum_filter((foggy / airlight).min(axis=2), window)
     veil = _VEIL_SHARE * np.minimum(shade, ndimage.gaussian_filter(shade, window))
     transmission = np.maximum(1 - ndimage.gaussian_filter(veil, window / 3), 1 / _MOST_REAL_GAIN)
-    return exposed_like(airlight + (foggy - airlight) / transmission[..., None], foggy)
+    cleared = airlight + (foggy - airlight) / transmission[..., None]
+    # The darker a pixel is, the more of its light it keeps.
+    return exposed_like(np.maximum(cleared, np.minimum(0.75 * foggy, 0.05 + 0.2 * foggy)), foggy)

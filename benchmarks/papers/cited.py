@@ -18,10 +18,10 @@ class QualityTable:
     rows: dict[str, tuple[float, float]]
 
 
-#: The dehazing paper's methods, each with our name for it. The second is quoted only.
+#: The dehazing paper's methods, each with our name for it.
 DEHAZERS = {
     "Dark channel prior": "dark-channel",
-    "Dark channel, sky segmentation": None,
+    "Dark channel, sky segmentation": "dark-channel-sky",
     "AOD-Net": "aodnet",
     "GCANet": "gcanet",
     "DehazeFormer-T": "dehazeformer",

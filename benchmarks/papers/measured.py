@@ -27,19 +27,20 @@ from runtime.frames import Size
 SIZES = (Size(550, 413), Size(1600, 1200))
 _ADDED = {
     "Local-global dehazer, 0.7 M weights": "local-global-tiny",
+    "TransWeather": "transweather",
     "RemoveWeather": "removeweather",
     "Histoformer": "histoformer",
 }
 _PAPER, _HERE = "the paper, whole set", "measured here, on a sample"
 
 
-def timed_subjects(trained: Sequence[Subject], quick: bool) -> dict[str, str | None]:
+def timed_subjects(trained: Sequence[Subject], quick: bool) -> dict[str, str]:
     """For each row, what is timed: a checkpoint of just that form where there is one, else random weights."""
 
     def shapes(network: torch.nn.Module) -> dict[str, torch.Size]:
         return {key: tensor.shape for key, tensor in network.state_dict().items()}
 
-    def best(name: str | None) -> str | None:
+    def best(name: str) -> str:
         if name not in networks.PRESETS:
             return name
         with torch.device("meta"):
@@ -52,15 +53,13 @@ def timed_subjects(trained: Sequence[Subject], quick: bool) -> dict[str, str | N
     return rows | {x.label: x.given for x in trained if x.given not in rows.values()}
 
 
-def running_times(rows: Mapping[str, str | None], size: Size, threads: int, seconds: float, results: Results) -> Table:
+def running_times(rows: Mapping[str, str], size: Size, threads: int, seconds: float, results: Results) -> Table:
     on_the_papers_gpu = any(gpu.name.endswith("RTX 3090") for gpu in find_gpus()[:1])
     found, details = [], []
     for title, given in rows.items():
         cited = papers.RUNNING_TIMES[title][SIZES.index(size)] if title in papers.RUNNING_TIMES else None
-        row: dict[str, Any] = {"network": title, "paper": cited, "note": None if given else "quoted only"}
+        row: dict[str, Any] = {"network": title, "paper": cited}
         found.append(row)
-        if given is None:
-            continue
         subject = open_subject(given)
         measured = measure_latency(subject, None, size, ("eager", "sampled"), None, threads, seconds)
         present = [case for case in measured if not case.is_absent]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import logging
+import shutil
 import tempfile
 import warnings
 from collections.abc import Callable, Collection, Sequence
@@ -30,21 +31,31 @@ from export.sources.onnx_files import fix_shapes, read_model
 from export.sources.wrapper import copy_of
 from runtime.bundle.choices import LOWERINGS, Lowering, Precision
 from runtime.bundle.formats import Formats
-from runtime.files import cache_folder
+from runtime.files import cache_folder, sha256_of
 from runtime.frames import Size
 
 logger = logging.getLogger("fairweather.benchmarks")
 
-_FILE, _LOWERING = "graph.onnx", "lowering.json"
+_FILE, _LOWERING, _HASHES = "graph.onnx", "lowering.json", "hashes"
+
+
+def _hashes(folder: Path) -> str:
+    return " ".join(sha256_of(path) for path in sorted(folder.iterdir()) if path.name != _HASHES)
+
+
+def _is_whole(folder: Path) -> bool:
+    return (folder / _HASHES).is_file() and (folder / _HASHES).read_bytes() == _hashes(folder).encode()
 
 
 def _cached(key: object, write: Callable[[Path], object]) -> Path:
     folder = cache_folder("graphs") / hashlib.sha256(repr((key, code_sha256())).encode()).hexdigest()
-    if not folder.is_dir():
+    if not _is_whole(folder):
+        shutil.rmtree(folder, ignore_errors=True)
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder.parent) as workroom:
             (new := Path(workroom, "new")).mkdir()
             write(new / _FILE)
+            (new / _HASHES).write_text(_hashes(new))
             new.rename(folder)
     return folder / _FILE
 

@@ -82,7 +82,11 @@ def open_subject(given: str, bundle: Bundle | None = None, work_size: Size | Non
     """With a bundle, the model as that bundle has it: its conventions, its work size and its lowering."""
     graphs = bundle.manifest.graphs if bundle else []
     recorded = {k: v for graph in graphs if bundle for k, v in ir.load(bundle.file(graph.onnx)).metadata_props.items()}
-    source = open_source(checkpoint_of(given), TypeAdapter(Conventions).validate_json(recorded.get(CONVENTIONS, "{}")))
+    key = bundle and "#" not in given and bundle.manifest.checkpoint_key
+    source = open_source(
+        f"{given}#{key}" if key else checkpoint_of(given),
+        TypeAdapter(Conventions).validate_json(recorded.get(CONVENTIONS, "{}")),
+    )
     if bundle and source.sha256 != bundle.manifest.checkpoint_sha256:
         raise BundleError(f"{bundle.path} was not built from {given}")
     if bundle and (work := bundle.manifest.work_size):

@@ -80,6 +80,24 @@ def keep_picture_in_fp32(model: ir.Model) -> ir.Model:
     return model
 
 
+def keep_coordinates_in_fp32(model: ir.Model) -> ir.Model:
+    """Marks, in place, what makes a sampling grid, back to the last layers. FP16 cannot tell 1,920 columns apart."""
+    for node in rounding_coordinates(model):
+        node.metadata_props[ALWAYS_FP32] = "1"
+    return model
+
+
+def rounding_coordinates(model: ir.Model) -> list[ir.Node]:
+    coordinates, makers = set(), []
+    for node in reversed(model.graph):
+        if node.op_type == "GridSample":
+            coordinates.add(node.inputs[1])
+        elif node.op_type not in _LAYERS and not coordinates.isdisjoint(node.outputs):
+            coordinates.update(inputs_of(node))
+            makers.append(node)
+    return [node for node in makers if ALWAYS_FP32 not in node.metadata_props]
+
+
 def rounding_the_picture(model: ir.Model) -> list[ir.Node]:
     """The nodes that make the result, or read the frame alone, and would be in FP16 though they are no layers."""
 

@@ -50,7 +50,9 @@ def run_builder(graph: Path, engine: Path, toolchain: Toolchain, aux_streams: bo
         finally:
             worker.kill()
     if worker.returncode:
-        reasons = [line for line in output.splitlines() if line.startswith("[E]")][:3] or output.splitlines()[-1:]
+        lines = output.strip().splitlines()
+        errors = [line for line in lines if line.startswith("[E]") and " node ---" not in line]
+        reasons = dict.fromkeys([*errors[:3], *lines[-1:]])
         raise BackendError(f"{title} could not build {graph.name} (status {worker.returncode}): {' '.join(reasons)}")
     if toolchain.gpu is None and aux_streams:
         write_to_cache(log_in_cache(graph, toolchain), output.encode())

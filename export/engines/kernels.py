@@ -11,6 +11,7 @@ from pathlib import Path
 from export.engines.builder import log_in_cache, run_builder
 from export.engines.targets import toolchain_without_a_gpu
 from runtime.errors import BackendError
+from runtime.files import read_from_cache
 
 _KERNEL = re.compile(
     r"Name: (?P<name>.*?), LayerType: (?P<type>\w+), Inputs: (?P<inputs>.*), Constants: (?P<constants>.*), "
@@ -56,8 +57,8 @@ class KernelList:
 def list_kernels(graph: Path) -> KernelList:
     """Builds the graph's engine, unless the cache has the log of that."""
     toolchain = toolchain_without_a_gpu()
-    if (stored := log_in_cache(graph, toolchain)).is_file():
-        return read_log(stored.read_text())
+    if stored := read_from_cache(log_in_cache(graph, toolchain)):
+        return read_log(stored.decode())
     with tempfile.TemporaryDirectory() as folder:
         return read_log(run_builder(graph, Path(folder, "listed.engine"), toolchain))
 

@@ -71,7 +71,9 @@ def deployable(network: nn.Module, lowering: Lowering, for_cpu: bool = False) ->
                 form.set_submodule(name, new)
         return form
 
-    return exchanged(network).eval()
+    for module in (form := exchanged(network)).modules():
+        module.training = False  # The module of an exported program refuses `eval`.
+    return form
 
 
 def has_histogram_attention(network: nn.Module) -> bool:

@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 import onnx_ir as ir
+import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
@@ -54,7 +55,8 @@ def _of_module(network: nn.Module, frame: Frame) -> _Results:
 
     with ExitStack() as hooks:
         for name, module in network.named_modules():
-            hooks.enter_context(module.register_forward_hook(partial(keep, own_name(name))))
+            if not isinstance(module, torch.jit.ScriptModule):  # Those take no hooks.
+                hooks.enter_context(module.register_forward_hook(partial(keep, own_name(name))))
         restore_values(network, frame)
     return found
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import io
 import json
-import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import get_args
@@ -16,11 +15,12 @@ from torch import nn
 
 from export.code_hash import code_sha256
 from export.parity.sort_noise import HalfKeySorts, Ties
+from export.sources.blame import place_of
 from export.sources.sort_watcher import SortWatcher
 from networks import restore_frame
 from runtime.bundle import parity
 from runtime.errors import FairweatherError, ModelError, NonFiniteError
-from runtime.files import cache_folder, write_to_cache
+from runtime.files import cache_folder, read_from_cache, write_to_cache
 from runtime.frames import Frame, Size
 
 
@@ -39,15 +39,8 @@ def explained(frame: Frame) -> Iterator[None]:
         size = Size.of(frame)
         if "allocate" in str(error):
             raise MemoryError(f"the reference does not fit at {size}") from error
-        raise ModelError(
-            f"the model fails on a frame of {size}: {error}\n"
-            "If its sides must be a multiple of something, give --size-multiple"
-        ) from error
-
-
-def try_size(network: nn.Module, size: Size) -> None:
-    with explained(frame := np.random.default_rng(0).integers(256, size=(size.height, size.width, 3), dtype=np.uint8)):
-        restore_frame(network, frame)
+        reason = f"{type(error).__name__}: {error}"
+        raise ModelError(f"the model fails on a frame of {size}{place_of(error)}: {reason}") from error
 
 
 class Reference:
@@ -63,11 +56,10 @@ class Reference:
             return self._compute(frame, objects)
         key = hashlib.sha256(f"{self.identity} {frame.shape} {objects}".encode() + frame.tobytes()).hexdigest()
         path = cache_folder("references") / f"{key}.npz"
-        try:
-            with np.load(path) as saved:
+        if stored := read_from_cache(path):
+            with np.load(io.BytesIO(stored)) as saved:
                 return saved["restored"], json.loads(str(saved["floor"]))
-        except (OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile):
-            restored, floor = self._compute(frame, objects)
+        restored, floor = self._compute(frame, objects)
         np.savez_compressed(content := io.BytesIO(), restored=restored, floor=json.dumps(floor))
         write_to_cache(path, content.getvalue())
         return restored, floor

@@ -9,9 +9,11 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from calibration.fp16.conversion import (
+    keep_coordinates_in_fp32,
     keep_picture_in_fp32,
     mark_fp32,
     mistyped_nodes,
+    rounding_coordinates,
     rounding_the_picture,
     to_half,
     unmarked,
@@ -56,6 +58,7 @@ def before_the_plan(model: ir.Model) -> ir.Model:
         model,
         Pass(shorten_sorts, f"no TopK keeps more than {LONGEST_SORT} values", long_sorts),
         Pass(keep_picture_in_fp32, "the picture is rounded only on its way into a layer", rounding_the_picture),
+        Pass(keep_coordinates_in_fp32, "no sampling grid is rounded", rounding_coordinates),
     )
 
 

@@ -41,13 +41,15 @@ def build(request: Request) -> Built:
             return add_engines(folder, job.toolchain, request.candidate)
 
     old = existing_bundle(request.out)
-    if old and old.manifest.request_sha256 == job.sha256() and all(map(old.is_intact, old.manifest.files)):
+    is_same = old and old.manifest.seal and old.manifest.request_sha256 == job.sha256()
+    if old and is_same and all(map(old.is_intact, old.manifest.files)):
         logger.info(f"Nothing has changed: {request.out} keeps its graphs")
         with exclusive(request.out):
             engines = with_engines(request.out)
     else:
         with staged(request.out) as folder:
             candidates = (finder := Finder(job, timed)).find()
+            logger.info(f"Writing {request.out}")
             write_records(folder, job, candidates, finder.cases, finder.passed_over)
             del finder, candidates
             engines = with_engines(folder)

@@ -16,7 +16,6 @@ from export.forms.table import has_histogram_attention
 from export.forms.tracing import NetworkGraph, network_graph
 from export.parity import gate
 from export.parity.divergence import first_divergence
-from export.parity.reference import try_size
 from export.passes.classic_rules import tensorrt_faults
 from export.passes.order import deployed_graph
 from export.passes.take_frames import take_frames
@@ -26,7 +25,9 @@ from export.pipeline.cases import prepare_all_cases
 from export.pipeline.job import Job
 from export.pipeline.preflight import preflight
 from export.pipeline.request import CAREFUL
-from export.pipeline.stages import Cases, Lowered, Models, Passed, Stopwatch
+from export.pipeline.stages import Cases, Lowered, Models, Passed, Stopwatch, precision_of
+from export.pipeline.trial_runs import check_conventions, try_size
+from export.sources.adapter import Adapted
 from export.sources.conventions import CONVENTIONS
 from runtime.bundle.choices import COARSE, EXACT, LOWERINGS, Lowering, Sort
 from runtime.errors import BackendError, ParityError
@@ -86,12 +87,14 @@ class Finder:
         """Runs the reference, and gives the lowering to try first."""
         job = self.job
         for size in job.sizes if job.source.is_users_own else ():
-            try_size(job.network, size)
+            try_size(self.reference.network, size)
+        if isinstance(job.source.network, Adapted) and job.source.original is None:
+            check_conventions(job.source.network, job.source.fixed_size, job.request.stated)
         # Export comes first, so that all that TensorRT would refuse is named before the long work.
         fastest = self._lowered(LOWERINGS.get(job.request.sort, COARSE))
         with self.timed("export"):
             for model in fastest.models.values():
-                preflight(model, for_tensorrt=self.is_for_gpu)
+                preflight(model, self.is_for_gpu, job.toolchain.flavour if job.toolchain else None)
         with self.timed("reference"):
             self.cases = {size: prepare_all_cases(job, self.reference, size) for size in job.sizes}
         return self._first_lowering(fastest)
@@ -175,6 +178,7 @@ class Finder:
         if self.job.plan:
             return self._users_plan(lowered.models).with_int8(())
         if lowered.lowering not in self._half_plans:
+            logger.info("Looking for values that FP16 cannot hold")
             with self.timed("precision"):
                 overflow = planning.find_overflow(self.job, lowered.models, self.cases)
             self._half_plans[lowered.lowering] = planning.half_plan(lowered.models, overflow)
@@ -226,6 +230,7 @@ class Finder:
 
     def _gate(self, lowered: Lowered, plan: Plan | None, cases: Cases, needs_room: bool) -> Passed:
         formats = self.job.request.formats
+        logger.info(f"Trying {lowered.lowering}, in {precision_of(plan).upper()}")
         with self.timed("export"):
             graphs = {size: take_frames(deployed_graph(x, plan), formats) for size, x in lowered.models.items()}
             if self.is_for_gpu and (faults := [fault for x in graphs.values() for fault in tensorrt_faults(x)]):
@@ -245,7 +250,7 @@ class Finder:
         return Passed(lowered, plan, graphs, goldens)
 
     def _export(self, lowering: Lowering, size: Size) -> NetworkGraph:
-        logger.info(f"Exporting {size}")
+        logger.info(f"Exporting {size} to ONNX")
         with self.timed("export"):
             graph = network_graph(self.job.network, lowering, size, for_cpu=not self.is_for_gpu)
         graph.model.metadata_props[CONVENTIONS] = json.dumps(asdict(self.job.request.conventions))

@@ -18,6 +18,7 @@ from export.engines.targets import Toolchain, choose_toolchain
 from export.parity.gate import gate_scenes
 from export.parity.reference import Reference
 from export.pipeline.request import CAREFUL, DEFAULT_SIZE, MOST_GATE_FRAMES, Request
+from export.pipeline.stages import precision_of
 from export.pipeline.staging import existing_bundle
 from export.sources.source import Source, open_source
 from export.sources.work_size import AtWorkSize
@@ -64,7 +65,10 @@ class Job:
 
     def reference(self) -> Reference:
         work = self.request.work_size and (self.request.work_size, self.sizes)
-        return Reference(self.network, self.source.identity and f"{self.source.identity} {work}")
+        network, original, work_size = self.network, self.source.original, self.request.work_size
+        if original is not None:
+            network = AtWorkSize(original, work_size, self.sizes) if work_size else original
+        return Reference(network, self.source.identity and f"{self.source.identity} {work}")
 
     def own_scenes(self, size: Size) -> list[Scene]:
         """The gate's frames with the user's as the ordinary ones, under names that give nothing away."""
@@ -116,7 +120,7 @@ def prepare(request: Request) -> Job:
 def _precision(request: Request, plan: Plan | None) -> Precision:
     precision: Precision = request.precision or ("fp32" if request.target == "cpu" else "fp16")
     if plan:
-        precision = "int8" if plan.named("int8") else "fp16"
+        precision = precision_of(plan)
         if request.precision not in (None, precision):
             raise PlanError(f"{request.plan} is a plan for {precision}, but --precision is {request.precision}")
     if request.max_loss is not None and precision != "int8":

@@ -21,10 +21,11 @@ from calibration.int8.trials import Probe, Trials
 from calibration.layers import multiply_accumulates, weight_layers
 from calibration.plan import REST_OF_BLOCK, Layer, Plan
 from export.parity.gate import Case, beside_result
-from export.parity.reference import Reference, try_size
+from export.parity.reference import Reference
 from export.passes.order import deployed_graph
 from export.pipeline.int8_frames import calibration_frames, trial_scenes
 from export.pipeline.job import Job
+from export.pipeline.trial_runs import try_size
 from runtime.errors import ModelError
 from runtime.frames import Size
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 
 import onnx_ir as ir
@@ -9,10 +10,21 @@ import onnx_ir as ir
 from calibration.graphs import has_static_shapes, inputs_of, name_of
 from export.passes.classic_rules import NOT_STATIC, faults_of
 from export.passes.order import deployed_graph
+from runtime.backends.table import TENSORRTS
+from runtime.bundle.choices import Flavour
 from runtime.errors import ModelError
 
+#: Classic TensorRT has plugins for these, and TensorRT-RTX has none.
+_BY_PLUGIN = frozenset({"DeformConv", "RoiAlign"})
+_QUANTISED = re.compile("uantizeLinear$|^QLinear|Integer$")
 
-def preflight(model: ir.Model, for_tensorrt: bool) -> None:
+
+def preflight(model: ir.Model, for_tensorrt: bool, flavour: Flavour | None = None) -> None:
+    if for_tensorrt and (quantised := [node for node in model.graph if _QUANTISED.search(node.op_type)]):
+        raise ModelError(
+            f"the model is already quantised, as at {name_of(quantised[0])}. Give the float model that it was made "
+            "from; --precision int8 then chooses its INT8 layers within a budget"
+        )
     # Judge the graph after its last rewrites, where it has the shapes for them: they narrow the widest maps.
     model = deployed_graph(model, None) if all(map(has_static_shapes, model.graph)) else model
     places = defaultdict(list)
@@ -21,6 +33,8 @@ def preflight(model: ir.Model, for_tensorrt: bool) -> None:
         follows = not all(value.shape is not None and value.shape.is_static() for value in inputs_of(node))
         own = [] if has_static_shapes(node) or follows else [NOT_STATIC]
         faults = [x for x in faults_of(node) if x != NOT_STATIC] if for_tensorrt and node.op_type != "Shape" else []
+        if node.op_type in _BY_PLUGIN and flavour and not TENSORRTS[flavour].has_stock_plugins:
+            faults.append(f"{node.op_type} needs a plugin, which only classic TensorRT has (--tensorrt classic)")
         for fault in faults or own:
             places[fault].append(name_of(node))
     if places:

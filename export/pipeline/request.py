@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from typing import TYPE_CHECKING, Literal, get_args
 
 from export.engines.targets import TARGETS
 from export.sources.conventions import Conventions
 from runtime.bundle.choices import Flavour, Precision, Sort
 from runtime.bundle.formats import Formats, InputFormat, OutputFormat, YuvMatrix, YuvRange
-from runtime.errors import FairweatherError
-from runtime.frames import Size, parse_size
+from runtime.frames import Size
 
 if TYPE_CHECKING:
     from torch import nn
@@ -33,7 +31,6 @@ CHOICES: dict[str, tuple[str, ...]] = {
     "output_format": get_args(OutputFormat),
     "yuv_matrix": get_args(YuvMatrix),
     "yuv_range": get_args(YuvRange),
-    "channel_order": ("rgb", "bgr"),
 }
 
 
@@ -61,29 +58,5 @@ class Request:
     work_size: Size | None = None
     #: The graph to make the engine from. By default a GPU chooses.
     candidate: str | None = None
-
-
-def make_request(model: str | Path | nn.Module, out: str | Path, **options: Any) -> Request:
-    """From the command's options by their names, such as size=["720p"], input_format="nv12" or value_range=(-1, 1)."""
-
-    def taken(*names: str) -> dict[str, Any]:
-        return {name.removesuffix("_format"): options.pop(name) for name in names if name in options}
-
-    def as_size(size: str | Sequence[int]) -> Size:
-        return parse_size(size) if isinstance(size, str) else Size(*size).checked()
-
-    for name, choices in CHOICES.items():
-        if name in options and options[name] not in choices:
-            raise FairweatherError(f"{name} must be one of {', '.join(choices)}, not {options[name]!r}")
-    if options.get("input_format") == "bgr":
-        options.setdefault("output_format", "bgr")
-    chosen = taken("input_format", "output_format", "yuv_matrix", "yuv_range")
-    if not (formats := Formats(**chosen)).is_yuv and {"yuv_matrix", "yuv_range"} & set(chosen):
-        raise FairweatherError("--yuv-matrix and --yuv-range need a YUV --input-format")
-    own = taken(*(option.name for option in fields(Conventions)))
-    conventions = Conventions(**{**own, "value_range": tuple(own.get("value_range", (0, 1)))})
-    sizes = options.pop("size", [])
-    sizes = tuple(map(as_size, [sizes] if isinstance(sizes, str) or any(isinstance(x, int) for x in sizes) else sizes))
-    options |= {name: Path(value) for name, value in taken("frames", "ground_truth", "plan").items() if value}
-    options |= {name: as_size(value) for name, value in taken("work_size").items() if value is not None}
-    return Request(Path(out), model, sizes, formats=formats, conventions=conventions, **options)
+    #: The options that the user gave, by name.
+    stated: frozenset[str] = frozenset()

@@ -55,4 +55,8 @@ class Passed:
 
     @property
     def precision(self) -> Precision:
-        return "fp32" if self.plan is None else "int8" if self.plan.named("int8") else "fp16"
+        return precision_of(self.plan)
+
+
+def precision_of(plan: Plan | None) -> Precision:
+    return "fp32" if plan is None else "int8" if plan.named("int8") else "fp16"

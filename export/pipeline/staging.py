@@ -7,7 +7,7 @@ import itertools
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from runtime.bundle.folder import MANIFEST, PLAN, Bundle, exclusive, is_bundle
@@ -19,11 +19,13 @@ _AT_CURRENT_FOLDER, _RENAME_EXCHANGE = -100, 2
 
 def existing_bundle(destination: Path) -> Bundle | None:
     """The bundle that a build would replace. Anything else that is not an empty folder is refused."""
+    if Path.cwd().is_relative_to(destination.resolve()):
+        raise BundleError(f"--out {destination} holds the working folder, which a build would replace; name another")
     if not destination.exists() or (destination.is_dir() and not any(destination.iterdir())):
         return None
     if not is_bundle(destination):
         raise BundleError(f"{destination} exists and is not a bundle; give --out a new or empty folder")
-    return Bundle(destination)
+    return Bundle(destination, to_be_replaced=True)
 
 
 @contextmanager
@@ -34,8 +36,11 @@ def staged(destination: Path) -> Iterator[Path]:
     if destination.is_mount():
         raise BundleError(f"{destination} is a mount point, which cannot be swapped; give --out a folder inside it")
     workroom = destination.with_name(f".{destination.name}.building")
-    workroom.mkdir(0o700, parents=True, exist_ok=True)
-    with exclusive(workroom):
+    with ExitStack() as locks:
+        if destination.exists():  # Adding an engine takes this lock too.
+            locks.enter_context(exclusive(destination))
+        workroom.mkdir(0o700, parents=True, exist_ok=True)
+        locks.enter_context(exclusive(workroom))
         new, aside = workroom / "new", workroom / "old"
         if aside.exists() and not destination.exists():  # A build was killed between the two renames of _exchange.
             aside.rename(destination)

@@ -2,26 +2,36 @@
 
 from __future__ import annotations
 
+import argparse
 import math
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, Literal, get_args
 
+from runtime.arguments import positive_int
 from runtime.errors import ModelError
 
 #: A graph records them under this key, as JSON.
 CONVENTIONS = "fairweather.conventions"
 LARGEST_MULTIPLE = 512
 
+ChannelOrder = Literal["rgb", "bgr", "luma"]
+Layout = Literal["nchw", "nhwc"]
+
 
 @dataclass(frozen=True)
 class Conventions:
     #: The values of black and of white, going in and coming out.
     value_range: tuple[float, float] = (0, 1)
-    channel_order: Literal["rgb", "bgr"] = "rgb"
+    channel_order: ChannelOrder = "rgb"
     #: Frames are padded to it by reflection, and the result is cropped.
     size_multiple: int = 1
     #: For an ONNX file, which cannot say whether it relies on the order of ties.
     stable_sorts: bool = False
+    # Distillation folders hold a hash of the repr, so these stay out of it.
+    #: By default NCHW, unless an ONNX file's shape says otherwise.
+    layout: Layout | None = field(default=None, repr=False)
+    #: Which of several results is the picture.
+    output: int | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         black, white = self.value_range
@@ -30,6 +40,29 @@ class Conventions:
         if not 1 <= self.size_multiple <= LARGEST_MULTIPLE:
             raise ModelError(f"the size multiple must be from 1 to {LARGEST_MULTIPLE}, not {self.size_multiple}")
 
+    @classmethod
+    def taken_from(cls, options: dict[str, Any]) -> Conventions:
+        """Removes from parsed options those of `add_convention_arguments`."""
+        given = {x.name: options.pop(x.name) for x in fields(cls) if x.name in options}
+        return cls(**{**given, "value_range": tuple(given.get("value_range", cls.value_range))})
+
+    def options_for(self, other: Conventions) -> str:
+        """The options that make these into the others."""
+        changed = {name: x for name, x in asdict(other).items() if x != getattr(self, name)}
+        values = {name: " ".join(f"{x:g}" for x in v) if isinstance(v, tuple) else v for name, v in changed.items()}
+        return " ".join(f"--{name.replace('_', '-')} {value}" for name, value in values.items())
+
     def __str__(self) -> str:
         sides = f", sides padded to a multiple of {self.size_multiple}" if self.size_multiple > 1 else ""
-        return f"{self.channel_order.upper()} from {self.value_range[0]:g} to {self.value_range[1]:g}{sides}"
+        more = ", as NHWC" * (self.layout == "nhwc") + f", output {self.output}" * (self.output is not None)
+        return f"{self.channel_order.upper()} from {self.value_range[0]:g} to {self.value_range[1]:g}{sides}{more}"
+
+
+def add_convention_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("for a model of your own", argument_default=argparse.SUPPRESS).add_argument
+    add("--value-range", type=float, nargs=2, metavar=("BLACK", "WHITE"), help="default: 0 1")
+    add("--channel-order", type=str.lower, choices=get_args(ChannelOrder), help="default: rgb; luma is Y alone")
+    add("--layout", type=str.lower, choices=get_args(Layout), help="default: nchw, or what an ONNX file's shape says")
+    add("--output", type=int, metavar="N", help="which of several results is the picture, from 0; -1 is the last")
+    add("--size-multiple", type=positive_int, metavar="N", help="its sides must be a multiple of N")
+    add("--stable-sorts", action="store_true", help="an ONNX file relies on the order of ties; twice the sorting")

@@ -11,10 +11,13 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 import torch
+from onnx_ir.passes import common
 from torch import Tensor, nn
 
 from calibration.graphs import FLOAT, open_session, shape_of
 from export.passes.shorten_sorts import STABLE, sorts
+from export.sources.adapter import chosen_output
+from export.sources.conventions import Conventions, Layout
 from export.sources.onnx_files import fix_shapes, in_fp32, in_our_opset, read_model
 from export.sources.sort_watcher import ACTIVE_WATCHER
 from runtime.errors import ModelError
@@ -25,16 +28,19 @@ DOMAIN, OPERATOR = "fairweather", "OnnxNetwork"
 
 
 class OnnxNetwork(nn.Module):
-    def __init__(self, path: Path, stable_sorts: bool = False) -> None:
+    def __init__(self, path: Path, conventions: Conventions) -> None:
         super().__init__()
         self.path, model = path, in_fp32(read_model(path))
         self.sha256 = hashlib.sha256(ir.to_proto(model).SerializeToString()).hexdigest()
-        self.input_name, self.sides = _image_input(model, path)
-        for node in sorts(model) if stable_sorts else ():
+        outputs = list(model.graph.outputs)
+        model.graph.outputs[:] = [chosen_output(outputs, conventions.output, [f"{x.name} {x.shape}" for x in outputs])]
+        common.RemoveUnusedNodesPass()(model)
+        self.input_name, self.layout, self.sides = _image_input(model, path, conventions)
+        for node in sorts(model) if conventions.stable_sorts else ():
             node.metadata_props[STABLE] = "1"
         self.has_sorts = bool(sorts(model))
         # These are functions so that copies of this module share them: sessions cannot be copied.
-        self.static: Callable[[Size], ir.Model] = lru_cache(2)(lambda size: self._static(model, size))
+        self.static: Callable[[tuple[int, ...]], ir.Model] = lru_cache(2)(lambda shape: self._static(model, shape))
         self._session: Callable[[], Any] = cache(lambda: open_session(model))
 
     @property
@@ -43,35 +49,45 @@ class OnnxNetwork(nn.Module):
         return Size(width, height) if height and width else None
 
     def forward(self, image: Tensor) -> Tensor:
-        size = Size(image.shape[3], image.shape[2])
+        shape = tuple(image.shape)
+        size = Size(shape[2], shape[1]) if self.layout == "nhwc" else Size(shape[3], shape[2])
         if any(own not in (None, given) for own, given in zip(self.sides, size[::-1], strict=True)):
             own = "x".join(str(side or "any") for side in self.sides[::-1])
             raise ModelError(f"{self.path} takes only {own}, not {size}; export it at that size, or with dynamic sizes")
         if torch.compiler.is_exporting():
-            shape = shape_of(self.static(size).graph.outputs[0])
-            return torch.onnx.ops.symbolic(f"{DOMAIN}::{OPERATOR}", (image,), dtype=image.dtype, shape=shape, version=1)
+            result = shape_of(self.static(shape).graph.outputs[0])
+            return torch.onnx.ops.symbolic(
+                f"{DOMAIN}::{OPERATOR}", (image,), dtype=image.dtype, shape=result, version=1
+            )
         watcher = ACTIVE_WATCHER.get() if self.has_sorts else None
-        disturbed = watcher and watcher.disturb_graph(lambda: self.static(size))
+        disturbed = watcher and watcher.disturb_graph(lambda: self.static(shape))
         session = open_session(disturbed) if disturbed else self._session()
         return torch.from_numpy(session.run(None, {self.input_name: image.contiguous().cpu().numpy()})[0]).to(image)
 
-    def _static(self, model: ir.Model, size: Size) -> ir.Model:
-        static = fix_shapes(in_our_opset(model), {self.input_name: (1, 3, size.height, size.width)})
+    def _static(self, model: ir.Model, shape: tuple[int, ...]) -> ir.Model:
+        static = fix_shapes(in_our_opset(model), {self.input_name: shape})
         output = static.graph.outputs[0]
         if output.shape is None or not output.shape.is_static():  # Its operators are named later, with all the faults.
-            blank = {self.input_name: np.zeros((1, 3, size.height, size.width), np.float32)}
+            blank = {self.input_name: np.zeros(shape, np.float32)}
             output.shape = ir.Shape(self._session().run(None, blank)[0].shape)
         return static
 
 
-def _image_input(model: ir.Model, path: Path) -> tuple[str, tuple[int | None, int | None]]:
-    """Its name, and its height and width where they are fixed."""
+def _image_input(model: ir.Model, path: Path, given: Conventions) -> tuple[str, Layout, tuple[int | None, ...]]:
+    """Its name, its layout, and its height and width where they are fixed."""
     for side, values in (("input", model.graph.inputs), ("output", model.graph.outputs)):
         if len(values) != 1 or values[0].dtype != FLOAT:
             found = ", ".join(f"{value.name} ({value.dtype})" for value in values) or "none"
             raise ModelError(f"{path} must have one {side}, a float picture, but it has: {found}")
     (image,) = model.graph.inputs
     dims = [side if isinstance(side, int) and side > 0 else None for side in image.shape or [None] * 4]
-    if len(dims) != 4 or dims[0] not in (None, 1) or dims[1] not in (None, 3):
-        raise ModelError(f"{path} must take one colour picture as [1, 3, height, width], but it takes {image.shape}")
-    return image.name or "", (dims[2], dims[3])
+    if len(dims) != 4:
+        raise ModelError(f"{path} must take one picture, such as [1, 3, height, width], but it takes {image.shape}")
+    layout = given.layout or ("nhwc" if dims[3] in (1, 3) and dims[1] not in (1, 3) else "nchw")
+    batch, channels, *sides = [dims[axis] for axis in ((0, 3, 1, 2) if layout == "nhwc" else range(4))]
+    if batch not in (None, 1) or channels not in (None, 1, 3):
+        raise ModelError(f"{path} must take one picture of one channel or three, but it takes {image.shape}")
+    if channels and (channels == 1) != (given.channel_order == "luma"):
+        way = "give --channel-order luma, which keeps the colour" if channels == 1 else "luma is for one channel"
+        raise ModelError(f"{path} takes {image.shape}; {way}")
+    return image.name or "", layout, tuple(sides)

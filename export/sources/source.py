@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 import hashlib
-from dataclasses import dataclass
+import logging
+import math
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
 import networks
+from export.sources.adapter import Adapted
 from export.sources.conventions import Conventions
 from export.sources.onnx_files import check_weight_size
 from export.sources.onnx_network import OnnxNetwork
 from export.sources.wrapper import Wrapper, copy_of
-from networks.base import pad_to
 from runtime.bundle.folder import is_bundle
 from runtime.errors import ModelError
-from runtime.frames import LARGEST_SCALE, Size
+from runtime.frames import Size
+
+logger = logging.getLogger("fairweather.export")
 
 
 @dataclass(frozen=True)
@@ -31,54 +36,33 @@ class Source:
     wrapper: str | None = None
     fixed_size: Size | None = None
     is_onnx_file: bool = False
+    #: The user's module, where `network` is our form of it. The gate holds the graph to this.
+    original: nn.Module | None = None
 
     @property
     def is_users_own(self) -> bool:
-        return isinstance(self.network, _Adapted)
-
-
-class _Adapted(Wrapper):
-    def __init__(self, network: nn.Module, conventions: Conventions) -> None:
-        super().__init__(network)
-        self.conventions = conventions
-
-    def forward(self, image: Tensor) -> Tensor:
-        (black, white), swaps = self.conventions.value_range, self.conventions.channel_order == "bgr"
-        scales = (black, white) != (0, 1)
-        x = pad_to(image[:, [2, 1, 0]] if swaps else image, self.conventions.size_multiple)
-        result = self.wrapped(x * (white - black) + black if scales else x.clone())  # A copy: it may work in place.
-        scale = _scale_of(result, x)
-        result = result[..., : scale * image.shape[2], : scale * image.shape[3]]
-        result = (result - black) / (white - black) if scales else result
-        return result[:, [2, 1, 0]] if swaps else result
-
-
-def _scale_of(result: object, image: Tensor) -> int:
-    if not isinstance(result, Tensor):
-        raise ModelError(f"the model must return one picture, not a {type(result).__name__}; wrap it to pick one")
-    for scale in range(1, LARGEST_SCALE + 1):
-        if result.shape == (1, 3, scale * image.shape[2], scale * image.shape[3]):
-            return scale
-    raise ModelError(
-        f"the model turns {list(image.shape)} into {list(result.shape)}, which is not that picture at 1 to "
-        f"{LARGEST_SCALE} times its size. If its sides must be a multiple of something, give --size-multiple"
-    )
+        return isinstance(self.network, Adapted)
 
 
 def open_source(model: str | Path | nn.Module, conventions: Conventions) -> Source:
     if isinstance(model, nn.Module):
         source = _from_module(model, conventions)
+    elif not isinstance(model, str | Path):
+        way = "Wrap it in a torch.nn.Module" if callable(model) else "Load the weights into their module, or save them"
+        raise ModelError(f"a model is a torch.nn.Module or the path of a file, not a {type(model).__name__}. {way}")
     elif Path(model).suffix.lower() == ".onnx":
-        file = OnnxNetwork(Path(model), conventions.stable_sorts)
-        adapted, identity = _Adapted(file, conventions), f"{file.sha256} {conventions!r}"
+        file = OnnxNetwork(Path(model), conventions)
+        adapted = Adapted(file, replace(conventions, layout=file.layout, output=None))
+        identity = f"{file.sha256} {asdict(conventions)}"
         source = Source(adapted, Path(model).name, file.sha256, identity, fixed_size=file.fixed_size, is_onnx_file=True)
     elif is_bundle(model) and model not in networks.BUILT_IN:
         raise ModelError(f"{model} is a bundle, and a model is needed here. To add an engine to it, leave --out out")
     else:
         found = networks.open_checkpoint(model)
         if conventions != Conventions():
-            raise ModelError(f"{found.network.name} has its own range, order and padding; those options are for ONNX")
-        source = Source(found.network, found.network.name, found.sha256, found.sha256, found.wrapper)
+            given = Conventions().options_for(conventions)
+            raise ModelError(f"{found.network.name} has its own range, order and padding; leave out {given}")
+        source = Source(found.network, found.network.name, found.sha256, found.identity, found.wrapper)
     check_weight_size(source.name, sum(tensor.nbytes for tensor in source.network.parameters()))
     return source
 
@@ -88,7 +72,33 @@ def _from_module(module: nn.Module, conventions: Conventions) -> Source:
         raise ModelError("stable_sorts is for ONNX files; in a module, call sort with stable=True")
     while isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
         module = module.module
-    network, digest = copy_of(getattr(module, "_orig_mod", module)).to("cpu", torch.float32).eval(), hashlib.sha256()
+    network, digest = copy_of(getattr(module, "_orig_mod", module)).to("cpu", torch.float32), hashlib.sha256()
+    with suppress(NotImplementedError):  # The module of an exported program stays in the mode that it was exported in.
+        network.eval()
     for name, tensor in network.state_dict().items():
         digest.update(name.encode() + (tensor.numpy().tobytes() if isinstance(tensor, Tensor) else b""))
-    return Source(_Adapted(network, conventions).eval(), type(network).__name__, digest.hexdigest(), None)
+    source = Source(Adapted(network, conventions), type(network).__name__, digest.hexdigest(), None)
+    known = None if isinstance(network, networks.Network) else networks.recognised(network)
+    return _in_our_form(source, network, known, conventions) if known else source
+
+
+def _in_our_form(source: Source, module: nn.Module, known: networks.Network, conventions: Conventions) -> Source:
+    """Our form has the fast lowerings. It stands in only if it gives the module's own result, in float64."""
+    padded = replace(conventions, size_multiple=math.lcm(conventions.size_multiple, known.side_multiple))
+    ours = Adapted(known, Conventions(size_multiple=padded.size_multiple))
+    image = torch.rand(1, 3, 64, 96, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
+    with torch.no_grad():
+        expected = copy_of(ours).double()(image)
+        # Some authors' networks take -1 to 1 and give 0 to 1, which no value range describes.
+        for theirs in (Adapted(module, padded), Adapted(_Centred(module), padded)):
+            with suppress(Exception):  # The user's code may not run in float64, or at this size.
+                if torch.allclose(copy_of(theirs).double()(image), expected, atol=1e-6):
+                    logger.info(f"{source.name} gives the results of {known.name}, so it gets its fast forms")
+                    return replace(source, network=ours, original=theirs)
+    logger.info(f"{source.name} has the weights of {known.name} but gives other results, so it is built as it is")
+    return source
+
+
+class _Centred(Wrapper):
+    def forward(self, image: Tensor) -> Tensor:
+        return self.wrapped(2 * image - 1)

@@ -58,7 +58,7 @@ class CompactHistoformer(Network):
 
     @classmethod
     def recognises(cls, keys: Collection[str]) -> bool:
-        return mentions(keys, "gain_and_offset.")
+        return mentions(keys, "gain_and_offset.") and not mentions(keys, "odds.")  # A stage is no network by itself.
 
     @classmethod
     def from_shapes(cls, shapes: Shapes) -> CompactHistoformer:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from networks.base import Network
-from networks.layers.guided_filter import linear_fit
+from networks.layers.guided_filter import linear_fit, local_mean
 
 
 @dataclass(frozen=True)
@@ -40,8 +41,39 @@ class DarkChannelPrior(Network):
         share = haziest.to(image.dtype)
         return ((image.flatten(2) * share).sum(2) / share.sum(2)).clamp(min=1 / 255)[..., None, None]
 
+    def estimates(self, image: Tensor) -> tuple[Tensor, Tensor]:
+        """The airlight, and the transmission before it is smoothed."""
+        airlight = self.airlight(image)
+        return airlight, self.transmission(image, airlight)
+
+    def transmission(self, image: Tensor, airlight: Tensor) -> Tensor:
+        return 1 - self.config.omega * self.dark_channel(image / airlight)
+
     def restore(self, image: Tensor) -> Tensor:
-        config, airlight, grey = self.config, self.airlight(image), image.mean(1, keepdim=True)
-        rough = 1 - config.omega * self.dark_channel(image / airlight)
+        config, (airlight, rough), grey = self.config, self.estimates(image), image.mean(1, keepdim=True)
         gain, offset = linear_fit(grey, rough, config.filter_radius, config.filter_epsilon)
         return (image - airlight) / (gain * grey + offset).clamp(min=config.least_transmission) + airlight
+
+
+class SkyDarkChannelPrior(DarkChannelPrior):
+    """The prior does not hold in the sky. So the sky is found first, gives the airlight, and is hardly dehazed."""
+
+    name = "dark-channel-sky"
+    #: The sky is brighter than this, and has a smaller mean gradient. Its transmission is at least the third.
+    BRIGHTNESS, GRADIENT, TRANSMISSION = 0.5, 0.02, 0.7
+    #: From this share of the frame, the sky alone gives the airlight.
+    ENOUGH = 0.05
+
+    def sky(self, image: Tensor) -> Tensor:
+        """From 0 to 1: bright and smooth, with nothing else above it."""
+        grey = image.mean(1, keepdim=True)
+        padded = F.pad(grey, (0, 1, 0, 1), mode="replicate")
+        gradient = local_mean((padded[..., 1:, :-1] - grey).abs() + (padded[..., :-1, 1:] - grey).abs(), 2)
+        unlike = F.relu(gradient / self.GRADIENT - 1) + F.relu(1 - grey / self.BRIGHTNESS)
+        return F.relu(1 - unlike.cumsum(2) / self.config.patch)
+
+    def estimates(self, image: Tensor) -> tuple[Tensor, Tensor]:
+        share = (sky := self.sky(image)).mean((2, 3), keepdim=True)
+        colour = (image * sky).mean((2, 3), keepdim=True) / share.clamp(min=1e-6)
+        airlight = self.airlight(image).lerp(colour.clamp(min=1 / 255), (share / self.ENOUGH).clamp(max=1))
+        return airlight, torch.maximum(self.transmission(image, airlight), self.TRANSMISSION * sky)

@@ -10,9 +10,10 @@ from itertools import pairwise
 from torch import Tensor, nn
 
 from networks.base import Network, Shapes, count_children, mentions
-from networks.layers.common import Block, ChannelNorm, GatedFeedForward, ResidualBlock, conv, stack
+from networks.layers.common import Block, ChannelNorm, GatedFeedForward, ResidualBlock, conv, crop_like, stack
 from networks.layers.histogram_attention import HistogramAttention
 from networks.layers.task_blocks import (
+    TOKEN_RENAMES,
     AdaptiveMixup,
     Embed,
     MultiScaleFeedForward,
@@ -75,8 +76,6 @@ def _authors_names() -> Iterator[tuple[str, str]]:
         "convtail.dense_1.0.": "tail.1.",
         "convtail.convd1x.conv2d.": "tail.2.",
         "clean.conv2d.": "tail.3.",
-        ".conv1.conv2d.": ".conv1.",
-        ".conv2.conv2d.": ".conv2.",
         ".attn_g.": ".attention.",
         ".norm_g.body.": ".attention_norm.",
         ".ffn.": ".feed_forward.",
@@ -86,11 +85,8 @@ def _authors_names() -> Iterator[tuple[str, str]]:
         ".norm2.body.": ".gated_norm.",
         ".atten1.": ".cross.",
         ".ffn1.": ".gated.",
-        ".attn.sr.": ".attn.shrink.",
-        ".mlp.fc1.": ".expand.",
-        ".mlp.dwconv.dwconv.": ".spread.",
-        ".mlp.fc2.": ".contract.",
     }.items()
+    yield from TOKEN_RENAMES
 
 
 class RemoveWeather(Network):
@@ -198,7 +194,7 @@ class RemoveWeather(Network):
         x = self.generator_embed(x)
         for block in self.generator:
             x = block(x, queries)
-        x = _crop(self.generator_up(self.generator_norm(x)), like=stages[3])
+        x = crop_like(self.generator_up(self.generator_norm(x)), like=stages[3])
 
         for i in (3, 2, 1):
             if not self.config.mixup:
@@ -206,9 +202,5 @@ class RemoveWeather(Network):
             else:
                 # The release weights the encoder's side at the deepest stage, and the decoder's above it.
                 x = self.mixups[i - 1](*((stages[i], x) if i == 3 else (x, stages[i])))
-            x = _crop(self.up[i - 1](self.decoder[i](x)), like=stages[i - 1])
+            x = crop_like(self.up[i - 1](self.decoder[i](x)), like=stages[i - 1])
         return self.tail(self.decoder[0](self.refine(x) + stages[0]))
-
-
-def _crop(x: Tensor, like: Tensor) -> Tensor:
-    return x[..., : like.shape[2], : like.shape[3]]

@@ -22,6 +22,10 @@ def stack(count: int, make: Callable[[], nn.Module]) -> nn.Sequential:
     return nn.Sequential(*(make() for _ in range(count)))
 
 
+def crop_like(x: Tensor, like: Tensor) -> Tensor:
+    return x[..., : like.shape[2], : like.shape[3]]
+
+
 class ChannelNorm(nn.LayerNorm):
     """LayerNorm over the channels of each pixel."""
 

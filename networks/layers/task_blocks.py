@@ -1,4 +1,4 @@
-"""RemoveWeather's own blocks: those that find, carry and mix in the kind of weather (the "task")."""
+"""RemoveWeather's and TransWeather's blocks: those that find, carry and mix in the kind of weather (the "task")."""
 
 from __future__ import annotations
 
@@ -11,6 +11,15 @@ from torch import Tensor, nn
 from networks.layers.common import ChannelAttention, ChannelNorm, GatedFeedForward, conv, depthwise
 
 TASK_QUERIES = 48
+#: From the names in TransWeather's and RemoveWeather's checkpoints to those of these blocks, and of `ResidualBlock`.
+TOKEN_RENAMES = (
+    (".conv1.conv2d.", ".conv1."),
+    (".conv2.conv2d.", ".conv2."),
+    (".attn.sr.", ".attn.shrink."),
+    (".mlp.fc1.", ".expand."),
+    (".mlp.dwconv.dwconv.", ".spread."),
+    (".mlp.fc2.", ".contract."),
+)
 
 
 def to_tokens(x: Tensor) -> Tensor:

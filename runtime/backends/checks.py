@@ -14,7 +14,7 @@ import numpy as np
 from runtime.backends.interface import Backend, Runner
 from runtime.bundle import parity
 from runtime.bundle.folder import Bundle
-from runtime.bundle.goldens import load_goldens
+from runtime.bundle.goldens import Goldens, load_goldens
 from runtime.bundle.manifest import Golden, Graph
 from runtime.errors import ParityError
 from runtime.files import cache_folder, write_to_cache
@@ -33,22 +33,28 @@ class Check:
     breaches: list[str]
 
 
-def check_goldens(bundle: Bundle, graph: Graph, runner: Runner) -> Iterator[Check]:
-    for golden, frame, reference in zip(graph.goldens, *load_goldens(bundle, graph), strict=True):
+def check_goldens(bundle: Bundle, graph: Graph, runner: Runner, goldens: Goldens | None = None) -> Iterator[Check]:
+    """All of them, or the first few that are given."""
+    for golden, frame, reference in zip(graph.goldens, *goldens or load_goldens(bundle, graph), strict=not goldens):
         restored, finite = runner.run(frame, None)
         result = parity.measure(bundle.manifest.formats.output_to_rgb(restored), reference, golden.objects)
         breaches = [] if finite else [f"frame '{golden.name}': the output is not finite"]
         yield Check(golden, result, breaches + parity.breaches(golden.name, result, golden.device_budget))
 
 
-def prove(bundle: Bundle, graph: Graph, backend: Backend, runner: Runner) -> None:
-    """Checks every golden the first time on a GPU. Otherwise it checks the first alone, as a warm-up."""
+def prove(bundle: Bundle, graph: Graph, backend: Backend, runner: Runner, first: Goldens | None = None) -> Goldens:
+    """Checks every golden the first time on a GPU. Otherwise it checks the first alone, as a warm-up.
+
+    Returns that one. Given it as `first`, it proves another runner of the same backend without reading the bundle.
+    """
+    frames, references = first or load_goldens(bundle, graph)
     budgets = [golden.device_budget for golden in graph.goldens]
     proof = f"{backend.identity(graph)} {bundle.manifest.files[graph.goldens_file]} {budgets}"
     record = cache_folder("passed") / hashlib.sha256(proof.encode()).hexdigest()
     # On the CPU, the build's gate has run every golden through this graph.
-    is_new = backend.gpu is not None and not record.is_file()
-    for check in check_goldens(bundle, graph, runner):
+    is_new = first is None and backend.gpu is not None and not record.is_file()
+    first = frames[:1].copy(), references[:1].copy()
+    for check in check_goldens(bundle, graph, runner, (frames, references) if is_new else first):
         if check.breaches:
             command = bundle.finishing_command("local")
             way_on = f". To have this GPU choose a graph that passes, run: {command}" if backend.kind.flavour else ""
@@ -56,11 +62,11 @@ def prove(bundle: Bundle, graph: Graph, backend: Backend, runner: Runner) -> Non
                 f"{backend.kind.name} does not match PyTorch at {graph.size}, so it serves no frames: "
                 f"{'; '.join(check.breaches)}. `python -m runtime.verify` shows every figure{way_on}"
             )
-        if not is_new:
-            return
-    if not graph.is_blind:
-        logger.info(f"{backend.kind.name} passed all {len(graph.goldens)} goldens at {graph.size}")
-    write_to_cache(record, backend.identity(graph).encode())
+    if is_new:
+        if not graph.is_blind:
+            logger.info(f"{backend.kind.name} passed all {len(graph.goldens)} goldens at {graph.size}")
+        write_to_cache(record, backend.identity(graph).encode())
+    return first
 
 
 def time_runner(runner: Runner, frame: Frame, seconds: float) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -66,7 +67,7 @@ def open_graph(path: Path, gpu: Gpu | None, options: Any = None) -> Any:
     try:
         session = onnxruntime.InferenceSession(path, options, providers, enable_fallback=0)
     except Exception as error:  # ONNX Runtime's errors share no base class.
-        raise BackendError(f"ONNX Runtime cannot load {path}: {error}{advice}") from error
+        raise BackendError(f"ONNX Runtime cannot load {path.name}: {error}{advice}") from error
     if gpu and _CUDA not in session.get_providers():
         raise BackendError('ONNX Runtime cannot start CUDA; check CUDA and cuDNN, or choose the "cpu" backend')
     return session
@@ -82,8 +83,12 @@ class OnnxBackend:
 
         self.kind, self.version, self.gpu = kind, onnxruntime.__version__, gpu
         self.candidate, self._files = next(iter(bundle.manifest.candidates.values())), bundle.manifest.files
-        self._weights = bundle.file(bundle.manifest.weights).name
-        self._sessions = {graph.size: open_graph(bundle.file(graph.onnx), gpu) for graph in bundle.manifest.graphs}
+        self._weights, graphs = bundle.manifest.weights, bundle.manifest.graphs
+        # ONNX Runtime maps the weights' file into memory, so it gets a copy that nothing else can change.
+        with tempfile.TemporaryDirectory() as folder:
+            for name in (self._weights, *(graph.onnx for graph in graphs)):
+                Path(folder, name).write_bytes(bundle.read(name))
+            self._sessions = {graph.size: open_graph(Path(folder, graph.onnx), gpu) for graph in graphs}
 
     def identity(self, graph: Graph) -> str:
         return f"{self._files[graph.onnx]} {self._files[self._weights]} {self.kind.name} {self.version} {self.gpu}"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from types import ModuleType
@@ -18,7 +17,7 @@ from runtime.bundle.folder import Bundle
 from runtime.bundle.formats import Formats
 from runtime.bundle.manifest import Engine, Graph
 from runtime.errors import BackendError
-from runtime.files import cache_folder, write_to_cache
+from runtime.files import cache_folder, read_from_cache, write_to_cache
 from runtime.frames import Size
 
 
@@ -31,10 +30,10 @@ def _logger(tensorrt: ModuleType) -> Any:
 class LoadedEngine:
     """An engine file on a GPU. Its runners share its weights."""
 
-    def __init__(self, path: Path, kind: BackendKind, gpu: Gpu) -> None:
+    def __init__(self, path: Path, kind: BackendKind, gpu: Gpu, content: bytes | None = None) -> None:
         assert kind.flavour is not None
         tensorrt: Any = devices.import_tensorrt(kind.flavour)
-        content = path.read_bytes()
+        content = content or path.read_bytes()
         #: All that decides its results: the file, the library, the device and the driver.
         self.identity = f"{hashlib.sha256(content).hexdigest()} {kind.name} {tensorrt.__version__} {gpu}"
         self._kind, self._context = kind, cuda.Context(gpu.index)
@@ -79,8 +78,8 @@ class LoadedEngine:
     def _settings_with_kernel_cache(self) -> Any:
         settings = self._engine.create_runtime_config()
         self._kernels = settings.create_runtime_cache()
-        with suppress(OSError):
-            self._kernels.deserialize(self._kernel_file.read_bytes())  # It ignores a stale or damaged one.
+        if stored := read_from_cache(self._kernel_file):
+            self._kernels.deserialize(stored)  # It ignores a stale one.
         settings.set_runtime_cache(self._kernels)
         return settings
 
@@ -91,9 +90,11 @@ class TensorRtBackend:
         self.kind, self.version, self._manifest = TENSORRTS[first.tensorrt], first.version, bundle.manifest
         self.candidate = bundle.manifest.candidates[first.candidate]
         self.gpu: Gpu | None = gpu
-        paths = {size: bundle.file(engine.file) for size, engine in engines.items()}
         try:
-            self._engines = {size: LoadedEngine(path, self.kind, gpu) for size, path in paths.items()}
+            self._engines = {
+                size: LoadedEngine(bundle.path / x.file, self.kind, gpu, bundle.read(x.file))
+                for size, x in engines.items()
+            }
         except BackendError as error:
             command = bundle.finishing_command("local")
             raise BackendError(f"{error}; to build one that this machine takes, run: {command}") from error

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import fcntl
+import hashlib
 import json
 import os
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
-from runtime.bundle.manifest import FORMAT_VERSION, Manifest
+from runtime.bundle.manifest import FIRST_SEALED, FORMAT_VERSION, Manifest
 from runtime.bundle.upgrade import upgraded
 from runtime.errors import BundleError
 from runtime.files import sha256_of, write_whole
@@ -28,9 +30,10 @@ def first_fault(error: ValidationError) -> str:
 
 
 class Bundle:
-    def __init__(self, path: str | Path) -> None:
+    def __init__(self, path: str | Path, to_be_replaced: bool = False) -> None:
+        """A bundle that is `to_be_replaced` may have an edited manifest, and then has no seal."""
         self.path = Path(path)
-        self.manifest = _read_manifest(self.path / MANIFEST)
+        self.manifest = _read_manifest(self.path / MANIFEST, to_be_replaced)
         self._intact: set[str] = set()
 
     def is_intact(self, name: str) -> bool:
@@ -41,11 +44,21 @@ class Bundle:
 
     def file(self, name: str) -> Path:
         if not self.is_intact(name):
-            state = "truncated or changed" if (self.path / name).exists() else "missing"
-            is_engine = any(engine.file == name for graph in self.manifest.graphs for engine in graph.engines)
-            mend = f"run: {self.finishing_command()}" if is_engine else "repeat the build that made it"
-            raise BundleError(f"{self.path / name} is {state}; copy the bundle again, or {mend}")
+            raise self._damage(name)
         return self.path / name
+
+    def read(self, name: str) -> bytes:
+        """The very bytes that were checked, whatever happens to the file."""
+        content = path.read_bytes() if (path := self.path / name).is_file() else b""
+        if hashlib.sha256(content).hexdigest() != self.manifest.files[name]:
+            raise self._damage(name)
+        return content
+
+    def _damage(self, name: str) -> BundleError:
+        state = "truncated or changed" if (self.path / name).exists() else "missing"
+        is_engine = any(engine.file == name for graph in self.manifest.graphs for engine in graph.engines)
+        mend = f"run: {self.finishing_command()}" if is_engine else "repeat the build that made it"
+        return BundleError(f"{self.path / name} is {state}; copy the bundle again, or {mend}")
 
     def finishing_command(self, target: str | None = None) -> str:
         options = ["--target", target] if target else []
@@ -58,11 +71,16 @@ def is_bundle(path: str | Path) -> bool:
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
     """Always in the current format, whichever it was read in."""
-    current = manifest.model_copy(update={"format": FORMAT_VERSION})
-    write_whole(folder / MANIFEST, current.model_dump_json(indent=1).encode())
+    content = manifest.model_copy(update={"format": FORMAT_VERSION}).model_dump(mode="json")
+    write_whole(folder / MANIFEST, json.dumps({**content, "seal": _seal_of(content)}, indent=1).encode())
 
 
-def _read_manifest(path: Path) -> Manifest:
+def _seal_of(content: dict[str, Any]) -> str:
+    """Of the values, so that other line endings or another indentation leave it whole."""
+    return hashlib.sha256(json.dumps({**content, "seal": None}, sort_keys=True).encode()).hexdigest()
+
+
+def _read_manifest(path: Path, may_be_edited: bool) -> Manifest:
     if not is_bundle(path.parent):
         raise BundleError(f"{path.parent} is not a bundle: it has no {MANIFEST}")
     if path.stat().st_size > LARGEST_MANIFEST:
@@ -74,11 +92,19 @@ def _read_manifest(path: Path) -> Manifest:
             raise BundleError(
                 f"{path} has format {version}, and this fairweather reads up to {FORMAT_VERSION}; upgrade it"
             )
-        return Manifest.model_validate(upgraded(content))
+        manifest = Manifest.model_validate(upgraded(content))
     except ValidationError as error:
         raise BundleError(f"{path} is not a valid manifest: {first_fault(error)}") from error
     except (ValueError, RecursionError) as error:
         raise BundleError(f"{path} is not valid JSON: {error}") from error
+    if (manifest.seal or manifest.format >= FIRST_SEALED) and manifest.seal != _seal_of(content):
+        if may_be_edited:
+            return manifest.model_copy(update={"seal": None})
+        raise BundleError(
+            f"{path} has been edited. It only describes the graphs, and cannot change them: "
+            "undo the edit, or build again with the options that you want"
+        )
+    return manifest
 
 
 @contextmanager
@@ -88,6 +114,8 @@ def exclusive(folder: Path) -> Iterator[None]:
     try:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if not os.path.samestat(os.fstat(descriptor), folder.stat()):  # A build has just replaced it.
+                raise BlockingIOError
         except BlockingIOError as error:
             raise BundleError(f"another build is writing to {folder}") from error
         yield

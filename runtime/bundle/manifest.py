@@ -11,7 +11,8 @@ from runtime.bundle.formats import Formats
 from runtime.bundle.parity import MEASURES, Measures, device_budget
 from runtime.frames import LARGEST_SCALE, Size
 
-FORMAT_VERSION: Final = 4
+FORMAT_VERSION: Final = 5
+FIRST_SEALED = 5
 
 
 def _known_measures(measures: dict[str, float]) -> dict[str, float]:
@@ -137,7 +138,7 @@ class WorkSize(Record):
 
 
 class Manifest(Record):
-    format: Literal[1, 2, 3, 4]
+    format: Literal[1, 2, 3, 4, 5]
     network: str
     checkpoint_sha256: Sha256
     #: The key that the weights stood under in the checkpoint, such as "params_ema".
@@ -165,6 +166,8 @@ class Manifest(Record):
     #: Why TensorRT would refuse the graphs of a bundle that was built for the CPU. None if that is not known.
     tensorrt_faults: list[str] | None = None
     files: dict[FileName, Sha256]
+    #: The hash of all the rest. Formats before 5 lack it.
+    seal: Sha256 | None = None
 
     @property
     def candidates(self) -> dict[str, Candidate]:

@@ -1,80 +1,111 @@
-"""Restoring files, folders and videos into a folder."""
+"""Restoring files into a folder. Nothing there is replaced unasked, and a partial result never replaces a whole one."""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+import hashlib
+import os
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, suppress
+from itertools import chain, count
 from pathlib import Path
 
 import numpy as np
-from tqdm import tqdm
 
-from runtime.camera import Camera
 from runtime.errors import FairweatherError, FrameError
+from runtime.files import hidden_beside, put_in_place
 from runtime.fit import Fit, restore_picture
 from runtime.frames import Frame, enlarge
-from runtime.media.images import IMAGE_SUFFIXES, list_files
-from runtime.media.sources import VIDEO_SUFFIXES, open_file
+from runtime.media.images import ImageFile
+from runtime.media.interface import Incomplete
+from runtime.media.ledger import Entry, Ledger, Stamp, as_text
+from runtime.media.overlap import overlapped
+from runtime.media.tasks import Fate, Outcome, Task
 from runtime.restorer import Restorer
 
 
-@dataclass(frozen=True)
-class Task:
-    source: Path
-    target: Path
+class Batch:
+    def __init__(
+        self, restorer: Restorer, ledger: Ledger, fit: Fit | None = None, compare: bool = False, overwrite: bool = False
+    ) -> None:
+        self.restorer, self.ledger, self.fit, self.compare, self.overwrite = restorer, ledger, fit, compare, overwrite
+        # An engine that is added later, or another machine's, gives the same results within the gate's budget.
+        manifest = restorer.bundle.manifest
+        graphs = [manifest.files[name] for name in (manifest.weights, *(graph.onnx for graph in manifest.graphs))]
+        self.method = hashlib.sha256(repr((graphs, fit, compare)).encode()).hexdigest()
 
+    def run(self, tasks: Sequence[Task]) -> Generator[Outcome, None, None]:
+        """Several images at once; then each video, whose own frames overlap."""
+        with closing(overlapped(self.do, (x for x in tasks if isinstance(x.source, ImageFile)))) as outcomes:
+            yield from outcomes
+        yield from (self.do(task) for task in tasks if not isinstance(task.source, ImageFile))
 
-def plan_tasks(inputs: Sequence[Path], out: Path) -> list[Task]:
-    """Names each result. It keeps its input's stem and subfolder, and overwrites no other result, and no input."""
-    places: dict[Path, tuple[Path, Path]] = {}
-    for given in inputs:
-        if not given.exists():
-            raise FrameError(f"{given} does not exist")
-        folder = given if given.is_dir() else given.parent
-        for path in list_files(given, IMAGE_SUFFIXES | set(VIDEO_SUFFIXES)) if given.is_dir() else [given]:
-            if _is_within(out, folder) and _is_within(path, out):
-                raise FrameError(f"{out} holds the input {path}, which a result could overwrite; choose another --out")
-            places.setdefault(path.absolute(), (path, path.relative_to(folder)))
-
-    def target_for(place: Path) -> Path:
-        return out / place.with_suffix(VIDEO_SUFFIXES.get(place.suffix.lower(), ".png"))
-
-    def key(path: Path) -> str:
-        return str(path.resolve()).lower()  # In lower case, since some file systems ignore case.
-
-    wanted = Counter(key(target_for(place)) for _, place in places.values())
-    taken, tasks = {key(source) for source in places}, []
-    for source, place in places.values():
-        target = target_for(place)
-        # a.jpg beside a.png gives a-jpg.png and a-png.png; the same name from two folders is numbered.
-        stem = target.stem if wanted[key(target)] == 1 else f"{target.stem}-{place.suffix[1:]}"
-        number, candidate = 1, target.with_stem(stem)
-        while key(candidate) in taken or (candidate != target and key(candidate) in wanted):
-            candidate = target.with_stem(f"{stem}-{(number := number + 1)}")
-        taken.add(key(candidate))
-        tasks.append(Task(source, candidate))
-    return tasks
-
-
-def _is_within(path: Path, folder: Path) -> bool:
-    return path.resolve().is_relative_to(folder.resolve())
-
-
-def restore_files(
-    camera: Restorer | Camera, tasks: Sequence[Task], fit: Fit | None, compare: bool = False
-) -> list[str]:
-    """Does every task that can be done, and returns a sentence for each that could not."""
-
-    def restore(picture: Frame) -> Frame:
-        restored = restore_picture(camera, picture, fit)
-        return np.hstack([enlarge(picture, camera.scale), restored]) if compare else restored
-
-    faults = []
-    for task in tqdm(tasks, desc="Restoring", unit="file"):
+    def do(self, task: Task) -> Outcome:
+        source = task.source.path
         try:
-            task.target.parent.mkdir(parents=True, exist_ok=True)
-            open_file(task.source, task.source.suffix.lower() in VIDEO_SUFFIXES).rewrite(task.target, restore)
-        except FairweatherError as error:
-            faults.append(str(error) if str(error).startswith(str(task.source)) else f"{task.source}: {error}")
-    return faults
+            if any(entry.stopped_after is None for entry in self._own_entries(task.target, source)):
+                return Outcome(source, Fate.ALREADY_DONE)
+            self._require_free(task)
+            self._restore(task)
+        except (FairweatherError, OSError, MemoryError) as error:
+            return Outcome(
+                source, Fate.FAILED, str(error) if str(error).startswith(str(source)) else f"{source}: {error}"
+            )
+        return Outcome(source, Fate.RESTORED)
+
+    def _change(self, picture: Frame) -> Frame:
+        restored = restore_picture(self.restorer, picture, self.fit)
+        return np.hstack([enlarge(picture, self.restorer.scale), restored]) if self.compare else restored
+
+    def _own_entries(self, path: Path, source: Path) -> list[Entry]:
+        """Those by which the file is this input's result, whole or not, with this bundle and these options."""
+        return [x for x in self.ledger.entries_of(path) if x.method == self.method and x.source.matches(source)]
+
+    def _require_free(self, task: Task) -> None:
+        if self.overwrite or not os.path.lexists(task.target) or self._own_entries(task.target, task.source.path):
+            return
+        what = "is no result of this command, or was changed since"
+        for entry in self.ledger.entries_of(task.target):
+            is_same_input = entry.source.matches(task.source.path)
+            what = "is its result with another bundle or other options" if is_same_input else ""
+            what = what or f"is the result of another input, then called {entry.source_name}"
+        raise FrameError(f"{task.target} {what}; choose another --out, or give --overwrite")
+
+    def _restore(self, task: Task) -> None:
+        source, stamp = task.source.path, Stamp.of(task.source.path)
+        task.target.parent.mkdir(parents=True, exist_ok=True)
+
+        def record(new: Path, place: Path, stopped_after: int | None) -> None:
+            names = {"name": self.ledger.name_of(place), "source_name": as_text(source)}
+            self.ledger.add(
+                Entry(**names, result=Stamp.of(new), source=stamp, method=self.method, stopped_after=stopped_after)
+            )
+
+        with hidden_beside(task.target) as new:
+            try:
+                task.source.rewrite(new, self._change)
+            except Incomplete as stop:
+                place, has_more = self._place_for_a_part(task, stop.frames)
+                if not has_more:
+                    with suppress(OSError):  # The disk may be full. The frames matter more than their record.
+                        record(new, place, stop.frames)
+                    put_in_place(new, place)
+                if isinstance(stop.__cause__, KeyboardInterrupt):
+                    raise KeyboardInterrupt from stop
+                raise FrameError(f"{stop}. What was restored is in {place}") from stop
+            self._require_free(task)  # Again, as a video can take hours.
+            record(new, task.target, None)
+            put_in_place(new, task.target)
+        if self._own_entries(part := next(_names_for_a_part(task.target)), source):
+            part.unlink()
+
+    def _place_for_a_part(self, task: Task, frames: int) -> tuple[Path, bool]:
+        """The first name that is free or holds an earlier part of the same result; and whether that part is longer."""
+        for place in chain([task.target], _names_for_a_part(task.target)):
+            parts = [x.stopped_after for x in self._own_entries(place, task.source.path) if x.stopped_after]
+            if parts or not os.path.lexists(place):
+                return place, max(parts, default=0) > frames
+        raise AssertionError("the names have no end")
+
+
+def _names_for_a_part(target: Path) -> Iterator[Path]:
+    return (target.with_stem(f"{target.stem}.partial" + f"-{n}" * (n > 1)) for n in count(1))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from runtime.errors import FrameError
 from runtime.frames import Frame
 
 
@@ -17,6 +18,14 @@ class SourceFrame:
     frame: Frame
     #: Its ground truth, where the source has any.
     clean: Frame | None = None
+
+
+class Incomplete(FrameError):
+    """A rewrite that stopped early, and kept what it had. Its cause says why."""
+
+    def __init__(self, message: str, frames: int) -> None:
+        super().__init__(message)
+        self.frames = frames
 
 
 class FrameSource(Protocol):
@@ -34,8 +43,15 @@ class FrameSource(Protocol):
 class MediaFile(FrameSource, Protocol):
     """A source that is one file, and can be written again with other frames."""
 
+    @property
+    def result_suffix(self) -> str:
+        """Of the kind of file that it is written as."""
+
     def rewrite(self, target: Path, change: Callable[[Frame], Frame]) -> None:
-        """Writes `target` with each frame changed, and all else kept as far as its format allows."""
+        """Writes `target` with each frame changed, and all else kept as far as its format allows.
+
+        Several threads may call `change` at once. `Incomplete` says that `target` holds the first frames only.
+        """
 
 
 def read_one(source: FrameSource, index: int) -> SourceFrame:

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from runtime.errors import FrameError
 from runtime.frames import Frame
-from runtime.media.images import list_files, read_image
+from runtime.media.folders import list_images
+from runtime.media.images import read_image
 from runtime.media.interface import SourceFrame
 
 _CLEAN_ROLE = re.compile(r"[-_ ](clean|clear|gt|norain|target)$|^norain[-_]")
@@ -45,6 +46,10 @@ class PairedFolder:
     path: Path
     pairs: Sequence[Pair]
 
+    @property
+    def files(self) -> list[Path]:
+        return [path for pair in self.pairs for path in (pair.degraded, pair.clean)]
+
     def __len__(self) -> int:
         return len(self.pairs)
 
@@ -67,7 +72,7 @@ def find_pairs(degraded_folder: Path, clean_folder: Path) -> list[Pair]:
 
 def match_pairs(degraded_folder: Path, clean_folder: Path) -> tuple[list[Pair], list[str]]:
     """The pairs, and a sentence for each degraded frame that has none."""
-    degraded, clean = list_files(degraded_folder), list_files(clean_folder)
+    degraded, clean = list_images(degraded_folder), list_images(clean_folder)
     if degraded_folder.samefile(clean_folder):
         clean = [path for path in clean if _CLEAN_ROLE.search(path.stem.lower())]
         degraded = [path for path in degraded if not _CLEAN_ROLE.search(path.stem.lower())]

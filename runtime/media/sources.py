@@ -2,33 +2,91 @@
 
 from __future__ import annotations
 
+import bisect
+import logging
+import mimetypes
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import accumulate, groupby
 from pathlib import Path
 
-from runtime.errors import FrameError
-from runtime.media.images import IMAGE_SUFFIXES, ImageFile, ImageFolder
-from runtime.media.interface import FrameSource, MediaFile
+from tqdm import tqdm
+
+from runtime.errors import FrameError, install_hint, is_installed
+from runtime.media.folders import list_files
+from runtime.media.images import ImageFile, has_image_suffix
+from runtime.media.interface import FrameSource, MediaFile, SourceFrame
 from runtime.media.pairs import PairedFolder, find_pairs
 
-#: Each kind of video that a folder is searched for, and the kind that it is written as: not all hold timed H.264.
-VIDEO_SUFFIXES = {".m4v": ".mp4", ".mov": ".mov", ".mp4": ".mp4"} | dict.fromkeys(
-    (".avi", ".mkv", ".ts", ".webm"), ".mkv"
-)
+logger = logging.getLogger("fairweather.runtime")
 
 
 def open_frames(path: Path, ground_truth: Path | None = None) -> FrameSource:
-    """A folder of images, an image or a video."""
+    """An image, a video, or a folder of them."""
     if not path.exists():
         raise FrameError(f"{path} does not exist")
     if ground_truth and not path.is_dir():
         raise FrameError(f"{path} must be a folder, since frames are paired with their ground truth by name")
     if ground_truth:
         return PairedFolder(path, find_pairs(path, ground_truth))
-    return ImageFolder(path) if path.is_dir() else open_file(path, is_video=path.suffix.lower() not in IMAGE_SUFFIXES)
+    if (source := MediaFolder(path) if path.is_dir() else open_file(path)) is None:
+        raise FrameError(f"{path} is no image or video" + ("" if is_installed("av") else f"; {without_pyav()}"))
+    return source
 
 
-def open_file(path: Path, is_video: bool) -> MediaFile:
-    if not is_video:
-        return ImageFile(path)
-    from runtime.media.video import VideoFile  # PyAV is an extra.
+def without_pyav() -> str:
+    return f"videos need PyAV; {install_hint('video')}"
 
-    return VideoFile(path)
+
+def open_file(path: Path) -> MediaFile | None:
+    """As Pillow or PyAV finds it; None if it is no media. One that only its name calls media fails when it is read."""
+    if path.exists() and not path.is_file():  # A pipe or a device would never end.
+        return None
+    image, named = ImageFile(path), (mimetypes.guess_type(path.name)[0] or "").partition("/")[0]
+    if image.format and has_image_suffix(path):
+        return image
+    if is_installed("av"):
+        from runtime.media.video import VideoFile
+
+        # Motion JPEG begins as a JPEG does.
+        if (video := VideoFile(path)).has_frames(2 if image.format or named == "image" else 1):
+            return video
+        if named == "video" and not image.format:
+            return video
+    elif named == "video" or (image.format == "JPEG" and path.suffix.lower() in (".mjpeg", ".mjpg")):
+        raise FrameError(f"{path}: {without_pyav()}")
+    return image if image.format or has_image_suffix(path) or not path.exists() else None
+
+
+class MediaFolder:
+    """The frames of the images and videos in a folder and below it, by name."""
+
+    def __init__(self, path: Path) -> None:
+        opened = {file: open_file(file) for file in tqdm(list_files(path), f"Listing {path}", delay=2, leave=False)}
+        self.path, self._sources = path, [source for source in opened.values() if source is not None]
+        if not self._sources:
+            raise FrameError(f"{path} holds no frames")
+        if others := [file.name for file, source in opened.items() if source is None]:
+            logger.info(f"{path}: left out {len(others)} files that are no image or video, such as {others[0]}")
+        self.files = [source.path for source in self._sources]
+        self._starts = [0, *accumulate(map(len, self._sources))]
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def name(self, index: int) -> str:
+        source = self._sources[number := self._source_of(index)]
+        return str(source.path.parent.relative_to(self.path) / source.name(index - self._starts[number]))
+
+    def read(self, indices: Sequence[int]) -> Iterator[SourceFrame]:
+        for number, group in groupby(indices, self._source_of):
+            wanted = list(group)
+            items = self._sources[number].read([index - self._starts[number] for index in wanted])
+            yield from (replace(item, name=self.name(index)) for index, item in zip(wanted, items, strict=True))
+
+    def _source_of(self, index: int) -> int:
+        return bisect.bisect_right(self._starts, index) - 1
+
+
+def files_of(source: FrameSource) -> list[Path]:
+    return source.files if isinstance(source, MediaFolder | PairedFolder) else [source.path]

@@ -1,75 +1,59 @@
-"""Reading and writing video, a frame at a time, through PyAV."""
+"""Reading and rewriting video, a frame at a time, through PyAV."""
 
 from __future__ import annotations
 
 import bisect
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import av
-import numpy as np
 from tqdm import tqdm
 
 from runtime.errors import FairweatherError, FrameError
-from runtime.files import replacing
 from runtime.frames import Frame
-from runtime.media.interface import SourceFrame
+from runtime.media.interface import Incomplete, SourceFrame
+from runtime.media.overlap import overlapped
+from runtime.media.video_colours import like, upright
+from runtime.media.video_writer import VideoWriter
 
 #: Seconds by which a whole file's last packet may end before its stated duration.
 _DURATION_SLACK = 0.5
+#: FFmpeg would draw text as video, and follow a playlist to other files.
+_NOT_VIDEO = {"adf", "bin", "concat", "dash", "hls", "idf", "sdp", "tty", "xbin"}
 
 
 @contextmanager
 def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
     try:
         # By its absolute path, so that FFmpeg takes no name with a colon in it for a protocol.
-        with av.open(str(path.resolve())) as container:
-            if not container.streams.video:
+        options = {"protocol_whitelist": "file", "pattern_type": "none"}
+        with av.open(str(path.resolve()), container_options=options, metadata_errors="replace") as container:
+            covers = av.stream.Disposition.attached_pic
+            streams = [x for x in container.streams.video if x.codec_context and not x.disposition & covers]
+            if not streams or container.format.name in _NOT_VIDEO:
                 raise FrameError(f"{path} has no video in it")
-            yield container, container.streams.video[0]
+            yield container, streams[0]
     except av.FFmpegError as error:
-        raise FrameError(f"{path} cannot be read or written as a video: {error.strerror}") from error
-
-
-def _upright(frame: av.VideoFrame) -> Frame:
-    return np.ascontiguousarray(np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90)))
-
-
-class _Encoder:
-    """H.264, close to lossless, with the source's timestamps, colours and rotation."""
-
-    def __init__(self, output: Any, source: Any, first: av.VideoFrame, picture: Frame) -> None:
-        self.output, self.turns = output, round(first.rotation / 90)
-        self.is_avi, self.next_stamp = source.container.format.name == "avi", 0
-        self.step = max(1, round(1 / ((source.guessed_rate or 25) * source.time_base)))
-        self.stream = stream = output.add_stream("libx264", source.guessed_rate, {"crf": "16", "preset": "veryfast"})
-        stream.height, stream.width = np.rot90(picture, -self.turns).shape[:2]
-        stream.pix_fmt = "yuv444p" if stream.width % 2 or stream.height % 2 else "yuv420p"
-        stream.time_base = stream.codec_context.time_base = source.time_base
-        if source.sample_aspect_ratio:
-            stream.codec_context.sample_aspect_ratio = source.sample_aspect_ratio
-        # Untagged video is read as BT.601, so it is written so too.
-        self.matrix = "ITU709" if first.colorspace == 1 else "ITU601"
-        stream.codec_context.colorspace = first.colorspace if first.colorspace in (1, 5, 6) else 2
-        stream.codec_context.color_primaries, stream.codec_context.color_trc = first.color_primaries, first.color_trc
-        if matrix := first.side_data.get("DISPLAYMATRIX"):
-            stream.set_display_matrix(np.frombuffer(bytes(matrix), np.int32).tolist())
-
-    def write(self, picture: Frame, like: av.VideoFrame) -> None:
-        frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(np.rot90(picture, -self.turns)), format="rgb24")
-        frame = frame.reformat(format=self.stream.pix_fmt, dst_colorspace=self.matrix, dst_color_range="MPEG")
-        stamp = like.dts if self.is_avi else like.pts  # AVI stores only the times of decoding.
-        frame.pts = self.next_stamp if stamp is None else stamp
-        frame.time_base, frame.duration, self.next_stamp = like.time_base, like.duration, frame.pts + self.step
-        self.output.mux(self.stream.encode(frame))
+        raise FrameError(f"{path} cannot be read as a video: {error.strerror}") from error
 
 
 class VideoFile:
     def __init__(self, path: Path) -> None:
         self.path = path
+
+    def has_frames(self, count: int) -> bool:
+        with suppress(FrameError), _opened(self.path) as (container, stream):
+            return len(list(islice((packet for packet in container.demux(stream) if packet.size), count))) == count
+        return False
+
+    @property
+    def result_suffix(self) -> str:
+        """Most kinds of file cannot hold H.264 with its times."""
+        return {".m4v": ".mp4", ".mov": ".mov", ".mp4": ".mp4"}.get(self.path.suffix.lower(), ".mkv")
 
     def __len__(self) -> int:
         return len(self._index[0])
@@ -91,22 +75,44 @@ class VideoFile:
                 if (frame := next((frame for index, frame in frames if index == wanted), None)) is None:
                     raise FrameError(f"{self.path} is cut short: frame {wanted} cannot be decoded")
                 reached = wanted + 1
-                yield SourceFrame(self.name(wanted), _upright(frame))
+                yield SourceFrame(self.name(wanted), upright(frame))
 
     def rewrite(self, target: Path, change: Callable[[Frame], Frame]) -> None:
-        """Whatever stops it, the frames already changed are kept, and the error says where it stopped."""
+        def restored(item: av.VideoFrame | av.Packet) -> tuple[Any, av.VideoFrame | None]:
+            return item, like(item, change(upright(item))) if isinstance(item, av.VideoFrame) else None
+
+        writer, sounds, frames, seconds = None, [], 0, 0.0
+        stop: BaseException | None = None
         with (
             _opened(self.path) as (container, video),
-            replacing(target) as partial,
-            av.open(str(partial.resolve()), "w") as output,
+            tqdm(desc=self.path.name, total=video.frames or None, unit="frame", leave=False) as progress,
+            closing(overlapped(restored, _frames_and_sound(container, video))) as items,
         ):
-            frames, seconds, stop = _transcode(container, video, output, change, self.path.name)
-            if not frames:
-                raise stop or FrameError(f"{self.path} has no frames")
-        if isinstance(stop, KeyboardInterrupt):
-            raise stop
+            try:
+                for item, result in items:
+                    if result is None:
+                        sounds.append(item)
+                    else:
+                        writer = writer or VideoWriter(target, video, item, result)
+                        writer.write(item, result)
+                        frames, seconds = frames + 1, item.time or 0.0
+                        progress.update()
+                    while writer and sounds:  # Sound waits only until the first picture has settled the header.
+                        writer.write_sound(sounds.pop(0))
+            except (av.FFmpegError, OSError, FairweatherError, KeyboardInterrupt) as error:
+                stop = error
+            try:
+                if writer:
+                    writer.close()
+            except (av.FFmpegError, OSError) as error:
+                stop, frames = stop or error, _playable_frames(target)
+        reason = (
+            "it was interrupted" if isinstance(stop, KeyboardInterrupt) else getattr(stop, "strerror", None) or stop
+        )
+        if not frames:
+            raise stop if isinstance(stop, FairweatherError | KeyboardInterrupt) else FrameError(reason or "no frames")
         if stop:
-            raise FrameError(f"it stopped after {frames} frames, at {seconds:.2f} s, and those are in {target}: {stop}")
+            raise Incomplete(f"it stopped after {frames} frames, at {seconds:.2f} s: {reason}", frames) from stop
 
     @cached_property
     def _index(self) -> tuple[list[int], list[int]]:
@@ -123,42 +129,25 @@ class VideoFile:
         return stamps, sorted({0, *(bisect.bisect_left(stamps, stamp) for stamp in key_stamps)})
 
 
-def _transcode(
-    container: Any, video: Any, output: Any, restore: Callable[[Frame], Frame], name: str
-) -> tuple[int, float, BaseException | None]:
-    encoder, copies, early = None, {}, []
-    frames, seconds, end = 0, 0.0, 0.0
-    stop: BaseException | None = None
-    with tqdm(desc=name, total=video.frames or None, unit="frame", leave=False) as progress:
-        try:
-            for packet in container.demux(video, *container.streams.audio):
-                if packet.pts is not None:
-                    end = max(end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
-                if packet.stream is not video and packet.size:
-                    early.append(packet)
-                for frame in packet.decode() if packet.stream is video else ():
-                    picture = restore(_upright(frame))
-                    if encoder is None:
-                        encoder = _Encoder(output, video, frame, picture)
-                        copies = {
-                            audio.index: output.add_stream_from_template(audio) for audio in container.streams.audio
-                        }
-                    encoder.write(picture, like=frame)
-                    frames, seconds = frames + 1, frame.time or 0.0
-                    progress.update()
-                # Sound waits only until the first picture has settled the file's header.
-                while encoder and early:
-                    sound = early.pop(0)
-                    sound.stream = copies[sound.stream.index]
-                    output.mux(sound)
-            if container.duration and end < container.duration / av.time_base - _DURATION_SLACK:
-                stop = FrameError("the file is cut short")
-        except (av.FFmpegError, FairweatherError, KeyboardInterrupt) as error:
-            stop = (
-                FrameError(f"the file is cut short or damaged ({error.strerror})")
-                if isinstance(error, av.FFmpegError)
-                else error
-            )
-    if encoder:
-        output.mux(encoder.stream.encode())
-    return frames, seconds, stop
+def _playable_frames(path: Path) -> int:
+    with suppress(FrameError):
+        return len(VideoFile(path))
+    return 0
+
+
+def _frames_and_sound(container: Any, video: Any) -> Iterator[av.VideoFrame | av.Packet]:
+    end, video.thread_type = 0.0, "AUTO"
+    try:
+        for packet in container.demux(video, *container.streams.audio):
+            if packet.pts is not None:
+                end = max(end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
+            if packet.stream is video:
+                yield from packet.decode()
+            elif packet.size:
+                yield packet
+    except av.FFmpegError as error:
+        raise FrameError(f"the file is cut short or damaged ({error.strerror})") from error
+    # A bare stream's duration is only a guess from its bit rate.
+    is_stated = not container.format.flags & av.format.Flags.no_timestamps.value and end
+    if is_stated and container.duration and end < container.duration / av.time_base - _DURATION_SLACK:
+        raise FrameError("the file is cut short")

@@ -13,6 +13,7 @@ from calibration.graphs import block_of
 from export.parity import gate
 from networks.architectures.compact import CompactConfig, CompactHistoformer
 from runtime.bundle.parity import psnr
+from runtime.frames import Size
 from runtime.media.images import write_image
 from tests.helpers import SMALL, command, run_main, save, small, succeeds
 from tests.videos import write_video
@@ -83,3 +84,11 @@ def test_unseen_frames_are_judged_as_the_gate_would(tmp_path):
     assert "5 of 5 frames are within the budget" in run_main("benchmarks.margins", bundle.path, *options)
     with mock.patch.object(gate, "running", lambda *_: lambda case: case.reference ^ 2):
         assert "0 of 5 frames are within the budget" in run_main("benchmarks.margins", bundle.path, *options)
+
+
+def test_the_files_benchmark_times_a_video_and_images(red_halver, tmp_path):
+    bundle, video = red_halver(sizes=(SMALL, Size(32, 32))), write_video(tmp_path / "a.mp4")
+    run_main("benchmarks.files", bundle, "--video", video, "--files", 5, "--json", tmp_path / "a.json")
+    (table,) = json.loads((tmp_path / "a.json").read_text())["results"]["tables"]
+    assert [row["input"] for row in table["rows"]] == ["60 frames of video, 64x48", "5 JPEG files, 32x32"]
+    assert all(row["command"] > 0 and {"decode", "restore", "encode"} < set(row) for row in table["rows"])

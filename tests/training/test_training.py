@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 import time
@@ -14,14 +15,15 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import networks
 import weather
 from runtime import FairweatherError
+from runtime.files import sha256_of
 from runtime.media.images import write_image
-from tests.helpers import ROOT, SMALL, Function, command, refusal, save, small, snapshot, succeeds
+from tests.helpers import ROOT, SMALL, Function, command, noise, refusal, run_main, save, small, snapshot, succeeds
 from tests.videos import write_video
 from training import losses
 from training.data import Batches, split_scenes
 from training.loop import Run, train
 from training.recipes import RECIPES, Recipe
-from training.samples import validation_frames
+from training.samples import pair_of_crops, validation_frames
 from training.scoring import before_and_after, score
 
 QUICK = Recipe("compact-histoformer", {"rmse": 1}, 3e-3, epochs=4, batch=2, crops=(32,), optimiser="muon")
@@ -150,6 +152,42 @@ def test_another_runs_folder_is_not_overwritten(data, tmp_path):
         train(paired_run(data, tmp_path))
 
 
+def test_other_frames_of_the_same_count_are_refused_and_the_same_frames_may_move(data, tmp_path):
+    train(paired_run(data, tmp_path / "run"))
+    moved = shutil.copytree(data, tmp_path / "moved")
+    train(paired_run(moved, tmp_path / "run"))
+    write_image(moved / "veiled" / "3_rain.png", noise())
+    with pytest.raises(FairweatherError, match=r"not on what is now in .*moved/veiled"):
+        train(paired_run(moved, tmp_path / "run"))
+
+
+def test_a_corrupt_held_out_frame_is_found_before_the_first_step(data, tmp_path):
+    (shutil.copytree(data, tmp_path / "data") / "clean" / "6_clean.png").write_bytes(b"\x89PNG")
+    with pytest.raises(FairweatherError, match=r"6_clean\.png cannot be read"):
+        train(paired_run(tmp_path / "data", tmp_path / "run"))
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_run_that_began_with_the_first_starter_goes_on(data, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("networks.checkpoints.STARTER_PATH", data / "start.safetensors")
+        train(run := paired_run(data, tmp_path, init="starter"))
+    monkeypatch.setattr("training.loop._FIRST_STARTER", sha256_of(data / "start.safetensors"))
+    assert train(run) > 0 and networks.load(tmp_path / "best.safetensors").config == small("compact").config
+
+
+@pytest.mark.parametrize(("stage", "other"), [("particles", "veil"), ("veil", "particles")])
+def test_a_stages_recipe_trains_that_stage_and_its_judgement_alone(stage, other, data, tmp_path):
+    start, sources = small("two-stage"), ["--clean", data / "clean", "--foggy", data / "veiled"]
+    options = ["--recipe", stage, *sources, "--epochs", 1, "--crops", 32, "--out", tmp_path / "run", "--init"]
+    with pytest.raises(FairweatherError, match="has no stages"):
+        run_main("training.train", *options, data / "start.safetensors")
+    assert "real fog" in run_main("training.train", *options, save(start, tmp_path / "a.safetensors"))
+    trained = networks.load(tmp_path / "run" / "last.safetensors").state_dict()
+    changed = {key for key, value in start.state_dict().items() if not torch.equal(value, trained[key])}
+    assert f"{stage}.odds.weight" in changed and not any(key.startswith(other) for key in changed)
+
+
 def test_bad_data_is_one_message(data, tmp_path):
     assert "matches nothing" in refusal(command("training.train", "--pairs", data / "veiled", data, "--out", tmp_path))
 
@@ -158,7 +196,7 @@ def test_both_frames_of_a_pair_get_the_same_crop_and_validation_is_held_out(data
     split = split_scenes([], [(data / "veiled", data / "clean")])
     assert (len(split.training), [scene.read().name for scene in split.validation]) == (6, ["6_rain.png"])
     for step in range(6):
-        degraded, clean = Batches(split.training, QUICK)[step]
+        degraded, clean = Batches(split.training, QUICK, pair_of_crops)[step]
         assert (degraded - (clean / 2 + 100 / 255)).abs().mean() < 0.005
 
 

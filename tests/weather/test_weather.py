@@ -3,8 +3,9 @@ import pytest
 
 import weather
 from runtime.bundle.parity import psnr
+from weather.fog import add_fog, depth_from_classes, target_for_real_fog
 from weather.haze import add_haze
-from weather.particles import add_rain
+from weather.particles import Fall, add_drops, add_rain, add_snow
 
 CLEAN = weather.ordinary_scenes(160, 120)[0].clean
 
@@ -42,3 +43,27 @@ def test_the_hard_frames_hold_their_objects():
     assert (night.frame == 255).all(axis=2).sum() == 3 * 16 and np.median(night.frame) < 20
     x, y, width, height = pedestrian.objects[0]
     assert (width, height) == (8, 20) and (pedestrian.frame[y : y + height, x : x + width] == 40).all()
+
+
+@pytest.mark.parametrize("add", [add_rain, add_snow, add_drops])
+def test_any_fall_gives_a_picture(add):
+    for rng in map(np.random.default_rng, range(20)):
+        for clean in (CLEAN / 255, np.zeros((1, 1, 3))):
+            result = add(clean, rng, Fall.any(rng))
+            assert result.shape == clean.shape and 0 <= result.min() <= result.max() <= 1 + 1e-6
+
+
+def test_a_target_in_fog_has_more_contrast_and_most_of_the_brightness():
+    for rng in map(np.random.default_rng, range(40)):
+        foggy, target = add_fog(CLEAN / 255, rng)
+        for result in (target, target_for_real_fog(foggy)):
+            gain = np.abs(np.diff(result, axis=1)).mean() / np.abs(np.diff(foggy, axis=1)).mean()
+            assert 0.61 < result.mean() / foggy.mean() < 1.4 and 1 < gain < 4.8
+
+
+def test_depth_from_a_class_map():
+    classes = np.repeat(np.uint8([0, 3]), 50)[:, None].repeat(100, axis=1)
+    classes[30:80, 40:60] = 8  # A car stands on the road at row 80.
+    depth = depth_from_classes(classes)
+    assert depth[10, 10] == 1 > depth[60, 10] > depth[80, 10] > depth[99, 10]
+    assert depth[35, 50] == pytest.approx(depth[80, 10])

@@ -92,7 +92,9 @@ def trained_blocks(request):
             module.register_forward_pre_hook(lambda block, inputs: blocks.append((block, inputs[0].clone())))
     networks.restore_frame(
         network,
-        weather.ordinary_scenes(*{"starter": (1280, 720), "histoformer-small": (320, 200)}[request.param])[0].frame,
+        weather.ordinary_scenes(*{"first-starter": (1280, 720), "histoformer-small": (320, 200)}[request.param])[
+            0
+        ].frame,
     )
     return [(block, x) for block, x in blocks if Sampling.of(LEAN).samples(x[0, 0].numel(), block.heads)]
 

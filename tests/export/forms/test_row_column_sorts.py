@@ -68,7 +68,9 @@ def test_a_lamp_and_a_dark_figure_get_the_results_of_the_extremes():
     assert result[..., 50:54, 70:74].mean() > 4 and result[..., 100:120, 200:208].mean() < -2.7
 
 
-@pytest.mark.parametrize(("name", "size"), [("starter", (1280, 720)), ("histoformer-small", (256, 224))])
+@pytest.mark.parametrize(
+    ("name", "size"), [("starter", (1280, 720)), ("first-starter", (1280, 720)), ("histoformer-small", (256, 224))]
+)
 def test_each_coarse_block_of_a_trained_network_is_close_to_the_reference(name, size):
     network, errors = trained(name), []
 

@@ -11,14 +11,14 @@ from calibration.graphs import open_session
 from export.parity.emulated_devices import EmulatedDevice, emulated_devices
 from runtime.backends.checks import check_goldens
 from tests.export.passes.test_shorten_sorts import top_k_graph
-from tests.helpers import run_main, shared
+from tests.helpers import run_main, trained_checkpoint
 
 SIZES = {"starter": "320x180", "histoformer-small": "128x96", "dehazeformer-t": "96x64"}
 
 
 @pytest.fixture(scope="module", params=SIZES)
 def bundle(request, tmp_path_factory):
-    checkpoint = request.param if request.param == "starter" else shared(f"checkpoints/{request.param}.pth")
+    checkpoint = trained_checkpoint(request.param)
     return export.build_bundle(
         checkpoint, tmp_path_factory.mktemp("devices") / "b", size=SIZES[request.param], target="orin"
     )

@@ -25,7 +25,7 @@ from runtime.errors import ParityError
 from tests.helpers import TRAINED, halve_red, noise, trained
 
 #: Large enough for each network to have maps that are sampled.
-SIZES = {"starter": (640, 400), "histoformer-small": (256, 160)}
+SIZES = {"first-starter": (640, 400), "histoformer-small": (256, 160)}
 
 
 @pytest.fixture(scope="module", params=TRAINED)
@@ -86,7 +86,7 @@ def test_accepts(name, network, cases):
 
 def test_accepts_lean_samples_at_other_pixels(checkpoint, network, cases):
     """The more chaotic network meets the gate's own budget on fog only at some offsets, so it gets a device's."""
-    held_to = cases if checkpoint == "starter" else on_a_device(cases)
+    held_to = cases if checkpoint == "first-starter" else on_a_device(cases)
     assert len(gate.judge(through(deployable(network, LEAN.but(sample_offset=1))), held_to)) == len(cases)
 
 
@@ -156,7 +156,7 @@ def test_rejects_the_clamp_short_cut(monkeypatch):
 
 
 def test_the_clamp_short_cut_is_wrong_at_the_ends_of_the_starters_histogram(monkeypatch):
-    network, inputs = trained("starter").double(), []
+    network, inputs = trained("first-starter").double(), []
     block = next(module for module in network.modules() if isinstance(module, HistogramAttention))
     block.register_forward_pre_hook(lambda _, given: inputs.append(given[0]))
     restore_frame(network, gate.gate_scenes(weather.ordinary_scenes(1280, 720), 3)[2].frame)

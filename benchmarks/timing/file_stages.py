@@ -1,0 +1,85 @@
+"""The restore command's time, and that of each of its stages alone."""
+
+from __future__ import annotations
+
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import av
+
+from benchmarks.arguments import CORES
+from calibration.frames import spread
+from export.code_hash import ROOT
+from runtime.fit import restore_picture
+from runtime.frames import Size, resize
+from runtime.media.images import write_image
+from runtime.media.interface import FrameSource
+from runtime.media.sources import open_frames
+from runtime.media.video_colours import like
+from runtime.media.video_writer import VideoWriter
+from runtime.restorer import Restorer
+
+NOTE = (
+    f"Seconds, on {CORES} cores. Each stage is timed alone on the first frames, and scaled. The bound is the slowest "
+    "stage, or the stages' processor time shared among the cores if that is longer. The command's start-up is that of "
+    "repeating it, when it has nothing to do, and is left out of the ratio."
+)
+_SAMPLE_PIXELS = 40_000_000
+
+
+def jpegs(video: FrameSource, size: Size, count: int, folder: Path) -> Path:
+    if not folder.exists():
+        folder.mkdir()
+        pictures = [resize(item.frame, *size) for item in video.read(spread(len(video), 20))]
+        for number in range(count):
+            write_image(folder / f"{number:05}.jpg", pictures[number % len(pictures)])
+    return folder
+
+
+def _encode_video(source: Path, pictures: list[Any], target: Path) -> Callable[[], None]:
+    container = av.open(str(source.resolve()))
+    frames = [frame for frame, _ in zip(container.decode(video=0), pictures, strict=False)]
+
+    def encode() -> None:
+        with container:
+            writer = VideoWriter(target, container.streams.video[0], frames[0], like(frames[0], pictures[0]))
+            for frame, picture in zip(frames, pictures, strict=True):
+                writer.write(frame, like(frame, picture))
+            writer.close()
+
+    return encode
+
+
+def time_command(bundle: Path, source: Path, out: Path) -> dict[str, float]:
+    frames, seconds, work = open_frames(source), {}, 0.0
+    size = Size.of(next(frames.read([0])).frame)
+    count = min(len(frames), max(2, _SAMPLE_PIXELS // (size.width * size.height)))
+
+    def timed(stage: str, step: Callable[[], Any], scale: float = len(frames) / count) -> Any:
+        nonlocal work
+        start, used = time.perf_counter(), time.process_time()
+        result = step()
+        seconds[stage] = scale * (time.perf_counter() - start)
+        work += scale * (time.process_time() - used)
+        return result
+
+    (alone := out / "alone").mkdir(parents=True)
+    pictures = timed("decode", lambda: [item.frame for item in frames.read(range(count))])
+    with Restorer(bundle) as restorer:
+        results = timed("restore", lambda: [restore_picture(restorer, picture) for picture in pictures])
+    if source.is_dir():
+        timed("encode", lambda: [write_image(alone / f"{n}.png", x) for n, x in enumerate(results)])  # type: ignore[func-returns-value]
+    else:
+        timed("encode", _encode_video(source, results, alone / "a.mp4"))
+    slowest = max(seconds.values())
+    bound = max(slowest, work / CORES)
+    command = [sys.executable, "-m", "runtime.restore", bundle.resolve(), source.resolve(), "--out", out / "whole"]
+    for stage in ("command", "start_up"):
+        timed(stage, lambda: subprocess.run(list(map(str, command)), check=True, capture_output=True, cwd=ROOT), 1)
+    own = seconds["command"] - seconds["start_up"]
+    figures = {**seconds, "bound": bound, "times_slowest_stage": own / slowest, "times_bound": own / bound}
+    return {name: round(value, 2) for name, value in figures.items()}
