@@ -4,41 +4,17 @@ from __future__ import annotations
 
 import argparse
 import json
-import os
-import resource
 import tempfile
-import time
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
-from typing import Any
 
 from benchmarks.arguments import SOURCE_HELP
 from benchmarks.report.machine import save_results
-from export.pipeline.request import CHOICES, DEFAULT_GATE_FRAMES, Request
-from runtime.errors import log_to_standard_error, run_command
+from benchmarks.timing.whole_build import time_build
+from export.pipeline.request import CHOICES, DEFAULT_GATE_FRAMES
+from runtime.errors import run_command
 from runtime.frames import parse_size
-
-
-def time_build(checkpoint: str, folder: Path, out: Path | None, **options: Any) -> dict[str, Any]:
-    log_to_standard_error()
-    os.environ["FAIRWEATHER_CACHE"] = str(folder / "cache")
-    start = time.perf_counter()
-    from benchmarks.subjects.subject import checkpoint_of
-    from export.pipeline.build import build
-
-    built = build(Request(out or folder / "bundle", checkpoint_of(checkpoint), **options))
-    manifest = built.bundle.manifest
-    goldens = manifest.graphs[0].goldens
-    peaks = [resource.getrusage(who).ru_maxrss / 1e6 for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)]
-    return {
-        **manifest.model_dump(include={"network", "precision", "sort", "int8_share"}),
-        "size": str(manifest.graphs[0].size),
-        "gate_frames": len(goldens),
-        "smallest_psnr_margin": round(min(g.result["psnr"] - g.budget["psnr"] for g in goldens), 2),
-        "seconds": {"all": round(time.perf_counter() - start), **{k: round(v) for k, v in built.seconds.items()}},
-        "peak_gb": {"command": round(peaks[0], 1), "engine_builder": round(peaks[1], 1)},
-    }
 
 
 def main() -> None:

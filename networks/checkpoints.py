@@ -58,10 +58,18 @@ def open_checkpoint(source: str | Path) -> Checkpoint:
     if not path.exists() and "#" in str(source):
         name, _, key = str(source).rpartition("#")
         path = Path(name)
+    search = Search()
     try:
-        wrapper, network = _choose(path, read_tensors(path), key)
+        for name, tensors in (groups := read_tensors(path)).items():
+            search.through(tensors, name)
+        if not search.found:
+            keys = some(name for tensors in groups.values() for name in tensors)
+            unknown = CheckpointError(f"is not a known network (its keys begin {keys})")
+            raise max(search.misfits.values(), key=lambda misfit: misfit.likeness) if search.misfits else unknown
     except CheckpointError as error:
-        raise CheckpointError(f"{path} {error}") from error
+        known = ", ".join(sorted(network.name for network in NETWORKS))
+        raise CheckpointError(f"{path} {error}. Known networks: {known}.") from error
+    wrapper, network = _choose(path, groups, search, key)
     return Checkpoint(network, hashlib.sha256(path.read_bytes()).hexdigest(), wrapper or None)
 
 
@@ -71,19 +79,9 @@ def recognised(module: torch.nn.Module) -> Network | None:
     return next(iter(search.found.values())) if len(search.found) == 1 else None
 
 
-def _choose(path: Path, groups: Mapping[str, Tensors], key: str | None) -> tuple[str, Network]:
-    search = Search()
-    for name, tensors in groups.items():
-        search.through(tensors, name)
+def _choose(path: Path, groups: Mapping[str, Tensors], search: Search, key: str | None) -> tuple[str, Network]:
     # DataParallel's prefix is no part of a key that anyone would name.
     found = {re.sub(r"(^|\.)module(\.module)*$", "", name): network for name, network in search.found.items()}
-    if not found:
-        keys = some(name for tensors in groups.values() for name in tensors)
-        nearest = max(search.misfits.values(), key=lambda misfit: misfit.likeness, default=None)
-        known = ", ".join(sorted(network.name for network in NETWORKS))
-        raise CheckpointError(
-            f"{nearest or f'is not a known network (its keys begin {keys})'}. Known networks: {known}."
-        )
 
     def averaging(name: str) -> int:
         """Wrappers keep the raw weights inside the averaged ones' entry too, under names such as "online_model"."""
@@ -92,12 +90,14 @@ def _choose(path: Path, groups: Mapping[str, Tensors], key: str | None) -> tuple
     if key is not None:
         chosen = [key] if key in found else [name for name in found if name.startswith(f"{key}.")]
         if not chosen:
-            raise CheckpointError(f"has no network under {key!r}; it has one under {', '.join(map(repr, found))}")
+            raise CheckpointError(
+                f"{path} has no network under {key!r}; it has one under {', '.join(map(repr, found))}"
+            )
     else:
         chosen = [name for name in found if averaging(name) == max(map(averaging, found))]
     if not all(_are_equal(found[chosen[0]], found[name]) for name in chosen[1:]):
         raise CheckpointError(
-            f"holds different weights under {' and '.join(map(repr, chosen))}. Choose with --checkpoint-key, or "
+            f"{path} holds different weights under {' and '.join(map(repr, chosen))}. Choose with --checkpoint-key, or "
             f"write the key after the file's name: {path}#{chosen[0]}"
         )
     if key is None and averaging(chosen[0]) > 0:

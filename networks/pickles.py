@@ -64,6 +64,10 @@ class Unpickler(pickle.Unpickler):
             return OrderedDict
         if module == "torch._utils" and name in _REBUILDERS:
             return lambda *arguments: getattr(torch._utils, name)(*arguments)
+        if (module, name) == ("torch._tensor", "_rebuild_from_type_v2"):  # A subclass, or a tensor with attributes.
+            return lambda rebuild, _, arguments, __: rebuild(*arguments)
+        if (module, name) == ("torch.storage", "UntypedStorage"):
+            return type("Bytes", (), {"dtype": torch.uint8})
         if module == "torch" and isinstance(dtype := vars(torch).get(name), torch.dtype):
             return dtype
         package, is_class = module.partition(".")[0], name.rpartition(".")[2].lstrip("_")[:1].isupper()

@@ -1,37 +1,85 @@
 import re
 
 import numpy as np
+import pytest
+import skimage.data
 
+import export
 import networks
 import weather
+from benchmarks.scoring.harms import in_clear_weather, in_weather, on_small_things
+from export.engines.kernels import list_kernels
+from export.forms.table import has_histogram_attention
 from networks.checkpoints import STARTER_PATH
-from runtime.bundle.folder import Bundle
+from runtime.bundle.choices import COARSE
 from runtime.bundle.parity import psnr
+from runtime.frames import resize
 from runtime.media.images import read_image, write_image
-from tests.helpers import command, succeeds
+from tests.helpers import command, run_main, shared, succeeds
+
+STARTER = networks.load("starter")
 
 
-def test_it_is_small_and_suits_int8():
-    assert STARTER_PATH.stat().st_size < 8e6
-    assert not np.any(np.array(networks.load("starter").config.widths) % 32)
+def restore(frame):
+    return networks.restore_frame(STARTER, frame)
 
 
-def test_the_demo_builds_an_engine_and_clears_each_weather(tmp_path):
-    succeeds(command("export.demo", "--out", tmp_path))
-    manifest = Bundle(tmp_path / "bundle").manifest
-    # At this size the white frame passes only with its ties shuffled.
-    assert manifest.graphs[0].engines and manifest.sort == "sampled"
+def test_it_is_small_and_has_histogram_attention():
+    assert STARTER_PATH.stat().st_size < 8e6 and has_histogram_attention(STARTER)
+
+
+def test_the_demo_tells_each_step_passes_at_once_and_clears_each_weather(tmp_path):
+    succeeds(result := command("export.demo", "--out", tmp_path))
+    steps = (
+        "Loading",
+        "Exporting",
+        "The reference",
+        "Looking",
+        "Trying",
+        "Writing",
+        "Building 640x360 with",
+        "Restoring",
+    )
+    places = [result.stderr.index(step) for step in steps]
+    assert places == sorted(places) and "fails" not in result.stderr
     before, after = (np.hsplit(row, 3) for row in np.vsplit(read_image(tmp_path / "before-after.jpg"), 2))
     for scene, raw, restored in zip(weather.ordinary_scenes(640, 360), before, after, strict=True):
         assert psnr(restored, scene.clean) > psnr(raw, scene.clean) + 3, scene.name
 
 
-def test_its_attention_matters_and_it_leaves_clear_weather_alone(tmp_path):
+def test_at_720p_it_takes_the_coarse_lowering_and_its_engine_is_small(tmp_path):
+    bundle = export.build_bundle("starter", tmp_path / "b", gate_frames=4)
+    listing = list_kernels(bundle.file(bundle.manifest.graphs[0].onnx))
+    assert bundle.manifest.lowering == COARSE and len(listing.kernels) <= 160 and listing.traffic < 0.85e9
+
+
+@pytest.mark.parametrize("size", [(480, 360), (1280, 720)])
+def test_it_leaves_a_clear_view_its_lamps_and_its_signs_alone(size):
+    frame = resize(skimage.data.rocket(), *size)
+    found = in_clear_weather(frame, restore(frame)) | on_small_things(frame, restore)
+    assert found["patch_change"].value <= 8 and found["dimmest_lamp"].value >= 240
+    assert found["sign_contrast_kept"].value > 0.95
+
+
+def test_it_keeps_a_pedestrian_in_fog():
+    scene = weather.hard_scenes(weather.ordinary_scenes(640, 360)[0].frame)[1]
+    (x, y, width, height), restored = scene.objects[0], restore(scene.frame)
+    assert restored[y : y + height, x : x + width].mean() < 50 and restored.mean() > 150
+
+
+def test_real_fog_stays_bright_and_gains_contrast():
+    for path in sorted(shared("data/train/dawn-fog/images").iterdir())[-7:-2]:
+        found = in_weather(frame := resize(read_image(path), 320, 180), restore(frame))
+        assert found["brightness_kept"].value > 0.65 and found["newly_black_percent"].value < 2
+        assert found["contrast_gained"].value > 1.2
+
+
+def test_evaluating_it_with_and_without_its_attention(tmp_path):
     write_image(tmp_path / "a.png", weather.ordinary_scenes(320, 180)[2].clean)
 
     def scores(*options):
-        printed = succeeds(command("training.evaluate", "starter", "--clean", tmp_path, *options))
+        printed = run_main("training.evaluate", "starter", "--clean", tmp_path, *options)
         return {kind: float(out) for kind, out in re.findall(r"(\w+): .* ([\d.]+) dB out", printed)}
 
     whole, ablated = scores(), scores("--without-attention")
-    assert whole["clear"] > 32 and np.mean(list(whole.values())) > np.mean(list(ablated.values())) + 1
+    assert whole["clear"] > 40 and whole["rain"] + whole["snow"] > ablated["rain"] + ablated["snow"]

@@ -9,9 +9,11 @@ import numpy as np
 import onnx_ir as ir
 import pytest
 import torch
+from PIL import Image
 
 import export
 import networks
+import weather
 from benchmarks.subjects.subject import open_subject
 from calibration.plan import PLAN_FORMAT, read_plan
 from runtime.bundle.choices import EXACT, LEAN, THOROUGH
@@ -25,6 +27,8 @@ from tests.helpers import ROOT, command, noise, red_halved, refusal, run_main, s
 from training.data import split_scenes
 from training.loop import Run, train
 from training.recipes import RECIPES
+from training.samples import _compress, validation_frames, vary_colours
+from training.scoring import score
 
 FIXTURES = ROOT / "tests" / "fixtures"
 CHECKPOINT = FIXTURES / "compact-histoformer" / "weights.safetensors"
@@ -86,11 +90,29 @@ def test_a_checkpoint_restores_as_it_did():
     assert psnr(networks.restore_frame(network, FRAME), RESTORED) > 55 > psnr(FRAME, RESTORED) + 10
 
 
+def sample_of_that_release(scene, side, rng):
+    """With the same data again, only a lost weight, moment or step could make the run end elsewhere."""
+    frame, is_native = vary_colours(scene.read().frame, rng), rng.random() < 0.15
+    height, width = frame.shape[:2]
+    span = side if is_native else side + round((min(height, width) - side) * rng.random() ** 0.5)
+    left, top, direction = rng.integers(width - span + 1), rng.integers(height - span + 1), rng.choice([-1, 1])
+    clean = Image.fromarray(frame).resize((side, side), Image.Resampling.BICUBIC, (left, top, left + span, top + span))
+    clean = np.asarray(clean)[:, ::direction]
+    kind = rng.choice(list(weather.KINDS), p=[0.15, 0.3, 0.07, 0.13, 0.13, 0.05, 0.08, 0.06, 0.03])
+    degraded = weather.add_weather(clean, kind, rng)
+    if kind != "clear" and rng.random() < 0.3:
+        degraded = _compress(degraded, quality=int(rng.integers(70, 96)))
+    return [degraded, clean]
+
+
 def test_a_stopped_run_resumes_to_the_weights_that_it_would_have_reached(tmp_path):
     stored = FIXTURES / "training-run"
     out = shutil.copytree(stored / "stopped", tmp_path / "run")
     recipe = replace(RECIPES["steady"], epochs=4, batch=2, crops=(16,))
-    train(Run(recipe, split_scenes([stored / "frames"], []), out, str(CHECKPOINT), save_every=2, validate_every=4))
+    run = Run(recipe, split_scenes([stored / "frames"], []), out, str(CHECKPOINT), save_every=2, validate_every=4)
+    best_psnr = train(replace(run, sample=sample_of_that_release))
+    scores = score(networks.load(out / "best.safetensors"), validation_frames(run.scenes.validation))
+    assert best_psnr == pytest.approx(np.mean([min(x.psnr, 40) for x in scores.values()]), abs=0.01)
     stopped, resumed, finished = (
         torch.nn.utils.parameters_to_vector(networks.load(path).parameters()).detach()
         for path in (stored / "stopped" / "last.safetensors", out / "last.safetensors", stored / "finished.safetensors")

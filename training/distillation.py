@@ -83,6 +83,7 @@ def distil(
         "teacher": hashlib.sha256(repr((source.sha256, conventions or Conventions())).encode()).hexdigest(),
         DATA: fingerprints([*scenes.training, *scenes.validation]),
         "frames": _names_and_some_pictures([*scenes.training, *scenes.validation]),
+        "teacher's key": source.wrapper if isinstance(teacher, str | Path) and "#" in str(teacher) else None,
         "layout": conventions and conventions.layout,
         "output": conventions and conventions.output,
         "weather": list(weather_kinds),

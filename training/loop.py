@@ -26,7 +26,7 @@ from training.processes import Process, this_process
 from training.recipes import Recipe
 from training.run_folder import DATA, Progress, RunFolder, stored_start
 from training.samples import pair_of_crops, validation_frames
-from training.scoring import score
+from training.scoring import Score, score
 
 logger = logging.getLogger("fairweather.training")
 
@@ -67,13 +67,19 @@ class Run:
         if stored and stored[1] == _FIRST_STARTER:
             logger.info("This run began with an earlier starter, and goes on from the weights that it has reached")
             return stored
-        return (start.network, start.sha256) if start else (networks.PRESETS[self.recipe.network](), None)
+        if start is None:
+            return networks.PRESETS[self.recipe.network](), None
+        return start.network, start.identity if "#" in str(self.init) else start.sha256
 
 
 def _default_precision(device: torch.device) -> str:
     if device.type != "cuda":
         return "fp32"
     return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+
+
+def _mean_psnr(scores: dict[str, Score]) -> float:
+    return fmean(min(result.psnr, _ENOUGH_DB) for result in scores.values())
 
 
 def train(run: Run) -> float:
@@ -107,6 +113,9 @@ class _Trainer:
         for scene in run.scenes.validation:  # A file that cannot be read is named now, not after the steps are spent.
             scene.read()
         self.progress: Progress = self.folder.resume(self.network, self.optimiser)
+        if self.folder.has_older_scores and self.progress.best_psnr is not None and self.share_done < 1:
+            best = networks.load(run.out / "best.safetensors").to(device)
+            self.progress.best_psnr = _mean_psnr(score(best, validation_frames(run.scenes.validation)))
         self.loss = weighted_loss(run.recipe.loss, device)
         self.teacher = run.teacher and run.teacher.to(device)
 
@@ -196,7 +205,7 @@ class _Trainer:
                 curves.add_image(f"validation/{kind}", result.picture, progress.step, dataformats="HWC")
             figures = ", ".join(f"{kind} {s.psnr:.2f} (input {s.input_psnr:.2f})" for kind, s in scores.items())
             logger.info(f"\nStep {progress.step}, validation PSNR in dB: {figures}")
-            mean = fmean(min(result.psnr, _ENOUGH_DB) for result in scores.values())
+            mean = _mean_psnr(scores)
             if progress.best_psnr is None or mean > progress.best_psnr:
                 progress.best_psnr = mean
                 self.folder.save_weights("best", self.network, progress)

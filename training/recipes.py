@@ -96,5 +96,8 @@ RECIPES = {
     "starter": _STARTER,
     "steady": replace(_STARTER, learning_rate=1e-3, epochs=36, warm_up_steps=50, steadiness=3, seed=1),
     "particles": _PARTICLES,
-    "veil": replace(_PARTICLES, stage="veil", crops=(96,), batch=8, minutes=30),
+    "particles-coarse": replace(
+        _PARTICLES, learning_rate=2e-4, warm_up_steps=20, agreement=1, agreement_pixels=1280 * 720, minutes=8, seed=2
+    ),
+    "veil": replace(_PARTICLES, stage="veil", crops=(96,), batch=8, minutes=40),
 }

@@ -57,6 +57,8 @@ class RunFolder:
         """`settings` is all that decides the run's course; a run resumes only under the same."""
         self.path, self.settings = path, json.dumps(settings)
         self.resume_file = path / _RESUME
+        #: Whether its best score is from before version 0.5, whose held-out frames had other synthetic weather.
+        self.has_older_scores = False
 
     def resume(self, network: networks.Network, optimiser: Optimiser) -> Progress:
         if not self.resume_file.exists():
@@ -70,6 +72,7 @@ class RunFolder:
         except safetensors.SafetensorError as error:
             raise FairweatherError(f"{self.resume_file} is damaged; start a new run with --init") from error
         require_same_settings(self.path, notes["training"], self.settings)
+        self.has_older_scores = DATA not in json.loads(notes["training"])
 
         def under(prefix: str) -> dict[str, Any]:
             return {key.removeprefix(prefix): value for key, value in tensors.items() if key.startswith(prefix)}

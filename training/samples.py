@@ -15,13 +15,13 @@ from training.data import LARGEST_VALIDATION, Scene
 from training.recipes import Stage
 from weather.fields import Field, log_uniform, stretch, to_field, to_levels
 from weather.fog import add_fog, depth_from_classes, target_for_real_fog
-from weather.furniture import add_lamps, add_signs, at_night
+from weather.furniture import add_figures, add_lamps, add_signs, at_night
 from weather.particles import Fall, add_drops, add_rain, add_snow
 
 _PARTICLES = {"rain": (add_rain,), "snow": (add_snow,), "drops": (add_drops,), "rain-drops": (add_rain, add_drops)}
-_PARTICLE_SHARES = (0.52, 0.36, 0.08, 0.04)
+_PARTICLE_SHARES = (0.52, 0.4, 0.05, 0.03)
 #: For each stage, and for a whole network: the chances of fog and of particles.
-_CHANCES: dict[Stage | None, tuple[float, float]] = {None: (0.5, 0.5), "particles": (0.2, 0.77), "veil": (0.55, 0.1)}
+_CHANCES: dict[Stage | None, tuple[float, float]] = {None: (0.5, 0.5), "particles": (0.2, 0.7), "veil": (0.55, 0.1)}
 _VALIDATION_KINDS: dict[Stage | None, tuple[str, ...]] = {
     None: ("clear", "haze", "rain", "snow"),
     "particles": ("clear", "rain", "snow"),
@@ -47,6 +47,8 @@ def pair_of_crops(scene: Scene, side: int, rng: np.random.Generator, stage: Stag
         frame = to_levels(to_field(frame) * rng.uniform(0.75, 1.05) * rng.uniform(0.95, 1.05, 3))
     else:
         frame = _furnished(vary_colours(frame, rng), rng, near=stage != "veil")
+    if stage != "veil" and not depths:
+        frame = _with_other_textures(frame, rng)
     particles = str(rng.choice(list(_PARTICLES), p=_PARTICLE_SHARES)) if has_particles else None
     pair = _under_weather(frame, scene.foggy, has_fog, particles, stage, rng, *map(to_field, depths))
     return pair if stage == "veil" else _through_a_camera(pair, rng)
@@ -100,6 +102,15 @@ def _furnished(frame: Frame, rng: np.random.Generator, near: bool) -> Frame:
         frame = add_lamps(frame, rng, round(log_uniform(rng, 1, 10 if near else 3)))
     # A clean lens has a little flare too.
     return to_levels(1 - (1 - to_field(frame)) * (1 - max(0, rng.uniform(-0.1, 0.04))))
+
+
+def _with_other_textures(frame: Frame, rng: np.random.Generator) -> Frame:
+    """Turned, sharpened, or with dark figures: so that only weather itself looks like weather."""
+    if rng.random() < 0.2:
+        frame = np.rot90(frame, int(rng.integers(1, 4)))
+    if rng.random() < 0.25:
+        frame = np.asarray(ImageEnhance.Sharpness(Image.fromarray(frame)).enhance(rng.uniform(1.5, 4)))
+    return add_figures(frame, rng, int(rng.integers(1, 4))) if rng.random() < 0.2 else frame
 
 
 def _through_a_camera(frames: Sequence[Frame], rng: np.random.Generator) -> list[Frame]:

@@ -1,4 +1,4 @@
-"""Small bright things that a restorer must not take for weather: lamps, signs, lane dashes and text."""
+"""Small things that a restorer must not take for weather: lamps, signs, lane dashes, text and distant figures."""
 
 from __future__ import annotations
 
@@ -58,4 +58,14 @@ def add_signs(frame: NDArray[np.uint8], rng: np.random.Generator, count: int) ->
             shape = draw.ellipse if kind == 2 else draw.rectangle
             shape((x - side / 2, y - side / 2, x + side / 2, y + side / 2), face, rim, 1 + int(side / 10))
             draw.text((x, y), text[:2], ink, _font(round(side / 2)), anchor="mm")
+    return np.asarray(image)
+
+
+def add_figures(frame: NDArray[np.uint8], rng: np.random.Generator, count: int) -> NDArray[np.uint8]:
+    """Dark shapes, as far people and cars are in fog."""
+    draw = ImageDraw.Draw(image := Image.fromarray(frame), "RGBA")
+    for _ in range(count):
+        (x, y), width = rng.uniform(0, image.size), log_uniform(rng, 3, 24)
+        shade = (*[int(rng.integers(80))] * 3, int(rng.integers(70, 256)))
+        draw.rounded_rectangle((x, y, x + width, y + width * rng.uniform(0.6, 3)), rng.uniform(0, width / 3), shade)
     return np.asarray(image)

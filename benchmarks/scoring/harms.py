@@ -26,8 +26,9 @@ from runtime.media.interface import FrameSource, SourceFrame, read_one
 
 Restore = Callable[[Frame], Frame]
 
-#: A pixel is newly black if its luma falls to the first level from above the second; and likewise white.
-_BLACK, _WHITE = (10, 20), (250, 240)
+#: A pixel is newly black if its brightest channel falls below the first level from at least the second. It is newly
+#: white if its luma rises to the first from below the second.
+_BLACK, _WHITE = (16, 32), (250, 240)
 _CONTRAST_SIZE, _CONTRAST_PATCH, _PATCH = Size(640, 360), 20, 8
 #: The sides of the lamps and signs that are put in, and the share of its light that a frame keeps at night.
 _LAMPS, _SIGNS, _NIGHT = (2, 3, 5, 9), (12, 16, 24, 32), 0.08
@@ -86,7 +87,8 @@ def _peak(values: NDArray[Any], side: int) -> tuple[float, Sequence[int]]:
 
 def in_weather(frame: Frame, restored: Frame) -> dict[str, Finding]:
     before, after = _luma(frame), _luma(restored)
-    black, white = (after <= _BLACK[0]) & (before > _BLACK[1]), (after >= _WHITE[0]) & (before < _WHITE[1])
+    black = (restored.max(axis=2) < _BLACK[0]) & (frame.max(axis=2) >= _BLACK[1])
+    white = (after >= _WHITE[0]) & (before < _WHITE[1])
     return {
         "brightness_kept": Finding(_ratio(after.mean(), before.mean()), frame, restored),
         "newly_black_percent": Finding(100 * black.mean(), frame, restored, _peak(black, _DETAIL.height)[1]),

@@ -185,6 +185,8 @@ def _in_a_child(exporter: _Exporter, module: nn.Module, size: Size) -> ir.Model:
                 faulthandler.disable()
                 os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # The exporter prints its whole graph when it fails.
                 torch.set_num_threads(1)  # The parent's pool of threads is not here.
+                # Nor can a fork use CUDA, whose random state the exporter would save.
+                torch.cuda.is_available = torch.accelerator.is_available = lambda: False
                 ir.save(_explaining(exporter, module, size), graph)
                 status = 0
             except Exception as error:

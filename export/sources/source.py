@@ -93,7 +93,8 @@ def _in_our_form(source: Source, module: nn.Module, known: networks.Network, con
         for theirs in (Adapted(module, padded), Adapted(_Centred(module), padded)):
             with suppress(Exception):  # The user's code may not run in float64, or at this size.
                 if torch.allclose(copy_of(theirs).double()(image), expected, atol=1e-6):
-                    logger.info(f"{source.name} gives the results of {known.name}, so it gets its fast forms")
+                    given = ", given -1 to 1," * isinstance(theirs.wrapped, _Centred)
+                    logger.info(f"{source.name}{given} has the results of {known.name}, so it gets its fast forms")
                     return replace(source, network=ours, original=theirs)
     logger.info(f"{source.name} has the weights of {known.name} but gives other results, so it is built as it is")
     return source

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -17,7 +18,7 @@ from networks.base import Network, Shapes, mentions
 from networks.layers.common import conv
 
 THUMBNAIL = 96
-#: A stage does nothing at even odds or less, and its whole work from these log odds up.
+#: A stage does its whole work from these log odds up.
 _CERTAIN = 3.0
 _PARTICLES = CompactConfig((24, 48, 64, 96), (1, 1, 1, 1), (0, 0, 2, 0))
 _VEIL = CompactConfig((24, 32, 48, 64), (0, 1, 1, 2), (0, 0, 0, 0))
@@ -32,27 +33,32 @@ class TwoStageConfig:
 class WeatherOdds(nn.Conv2d):
     """The log odds that a frame has a stage's weather."""
 
-    def __init__(self, channels: int) -> None:
+    def __init__(self, channels: int, start: float) -> None:
         super().__init__(channels, 1, 1)
         assert self.bias is not None
-        nn.init.constant_(self.bias, _CERTAIN / 2)
+        nn.init.constant_(self.bias, start)
 
 
 class _Stage(CompactHistoformer):
+    #: Up to these log odds it does nothing: to harm a clear frame is worse than to leave faint weather.
+    doubtful: ClassVar[float]
+
     def __init__(self, config: CompactConfig, outputs: int) -> None:
         super().__init__(config, outputs)
         width = config.widths[-1]
         self.summary, self.context = conv(width, width, bias=True), conv(width, width)
-        self.odds = WeatherOdds(width)
+        self.odds = WeatherOdds(width, start=(self.doubtful + _CERTAIN) / 2)
 
     def correction(self, centred: Tensor) -> Tensor:
         *maps, deepest = self.descend(centred)
         summary = F.relu(self.summary(deepest.mean((2, 3), keepdim=True)))
-        strength = (self.odds(summary) / _CERTAIN).clamp(0, 1)
+        strength = ((self.odds(summary) - self.doubtful) / (_CERTAIN - self.doubtful)).clamp(0, 1)
         return strength * self.ascend([*maps, deepest + self.context(summary)])
 
 
 class ParticleStage(_Stage):
+    doubtful = 0.0
+
     def __init__(self, config: CompactConfig) -> None:
         super().__init__(config, outputs=4 * 4)
 
@@ -62,6 +68,8 @@ class ParticleStage(_Stage):
 
 
 class VeilStage(_Stage):
+    doubtful = 1.5
+
     def __init__(self, config: CompactConfig) -> None:
         super().__init__(config, outputs=4)
         self.side_multiple = 1

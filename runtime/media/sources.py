@@ -49,7 +49,7 @@ def open_file(path: Path) -> MediaFile | None:
         from runtime.media.video import VideoFile
 
         # Motion JPEG begins as a JPEG does.
-        if (video := VideoFile(path)).has_frames(2 if image.format or named == "image" else 1):
+        if (video := VideoFile(path)).has_frames(2 if image.format or has_image_suffix(path) else 1):
             return video
         if named == "video" and not image.format:
             return video

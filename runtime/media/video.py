@@ -47,6 +47,8 @@ class VideoFile:
 
     def has_frames(self, count: int) -> bool:
         with suppress(FrameError), _opened(self.path) as (container, stream):
+            if len(container.streams.video) > 1:  # If each has one frame, they are a photo's tiles.
+                count = 2
             return len(list(islice((packet for packet in container.demux(stream) if packet.size), count))) == count
         return False
 

@@ -93,6 +93,9 @@ def test_what_training_scripts_save_beside_them(protocol, zipped, tmp_path):
     ]
     notes += [torch.device("cpu"), torch.float16, torch.Size([1]), np.random.default_rng(0), torch.nn.L1Loss()]
     content = {"notes": notes, "weights": Settings(small("compact").state_dict())}
+    content["weights"]["stem.bias"].note = "an attribute"
+    if zipped:
+        notes.append(torch.zeros(2, dtype=torch.uint16))
     torch.save(content, tmp_path / "a.pth", pickle_protocol=protocol, _use_new_zipfile_serialization=zipped)
     assert torch.equal(networks.load(tmp_path / "a.pth")(IMAGE), small("compact")(IMAGE))
 

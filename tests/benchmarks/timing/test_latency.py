@@ -90,11 +90,11 @@ def test_only_the_papers_own_gpu_is_set_against_it(name, times, monkeypatch):
     cases = [timed_case("eager", 50, on_gpu=True), timed_case("ours", 10, on_gpu=True), Case("x", reason=OUT_OF_MEMORY)]
     monkeypatch.setattr(measured, "measure_latency", lambda *_: cases)
     monkeypatch.setattr(measured, "find_gpus", lambda: [Gpu(0, f"NVIDIA GeForce {name}", "8.6", "13.0", "", 82)])
-    wanted = {"Local-global dehazer": "local-global-tiny", "Dark channel, sky segmentation": None}
+    wanted = {"Local-global dehazer": "local-global-tiny", "Dark channel, sky segmentation": "dark-channel-sky"}
     table = measured.running_times(wanted, measured.SIZES[0], 1, 1, Results(None, None))
-    timed, quoted = table.rows
+    timed, prior = table.rows
     assert (timed["paper"], timed["times_eager"], timed.get("times_the_paper")) == (0.74, 5, times)
-    assert timed["weights"] == "random" and OUT_OF_MEMORY in timed["note"] and quoted["note"] == "quoted only"
+    assert timed["weights"] == "random" and OUT_OF_MEMORY in timed["note"] and prior["paper"] == 0.98
     assert ("cannot be set against" in table.note) == (times is None)
 
 

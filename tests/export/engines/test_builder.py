@@ -92,7 +92,7 @@ def test_a_bundle_for_the_cpu_gets_no_engine_that_the_classic_rules_forbid(is_re
     path = build_module(network, tmp_path / "b").path
     if not is_recorded:
         manifest = json.loads((path / "manifest.json").read_text())
-        del manifest["tensorrt_faults"]
+        del manifest["tensorrt_faults"], manifest["seal"]
         (path / "manifest.json").write_text(json.dumps({**manifest, "format": 2}))
     with pytest.raises(BackendError, match=r"built for the CPU.*pooling cannot be dilated"):
         run_main("export.build_engine", path, "--target", "rtx3090")

@@ -80,6 +80,13 @@ def test_a_crash_of_both_exporters_is_an_error(build, monkeypatch):
         build(halve_red())
 
 
+def test_the_exporters_process_leaves_a_gpu_alone(monkeypatch, caplog):
+    """Here the first use of CUDA raises, as it does in a fork."""
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    assert len(exporters.export_module(open_source(halve_red(), Conventions()).network, SMALL).graph)
+    assert "older exporter" not in caplog.text
+
+
 def several(x, layer):
     return {"mask": x[:, :1], "stages": [x, layer(x)]}
 

@@ -10,6 +10,8 @@ import torch.nn.functional as F
 from torch import nn
 
 import export
+import networks
+import weather
 from calibration.plan import read_plan
 from export.passes.shorten_sorts import sorts
 from export.pipeline.graph_files import load_graph
@@ -221,9 +223,7 @@ def test_a_result_that_suggests_the_wrong_range_is_pointed_out(tmp_path, caplog)
 @pytest.mark.parametrize(
     ("function", "example", "cause"),
     [
-        (lambda x: (x, x + 1), (1, 3, 48, 64), "must have one output"),
-        (lambda x: x + 1, (1, 1, 48, 64), r"one colour picture as \[1, 3, height, width\]"),
-        (lambda x: x + 1, (4, 3, 48, 64), "one colour picture"),
+        (lambda x: x + 1, (4, 3, 48, 64), "must take one picture"),
         (lambda x: x[..., 2:-2, 2:-2], (1, 3, 48, 64), r"into \[1, 3, 44, 60\]"),
         (lambda x: x + x[x > 0.5].mean(), (1, 3, 48, 64), "static shapes.*\n.*NonZero"),
     ],
@@ -246,7 +246,7 @@ def test_a_file_that_is_not_onnx(content, tmp_path):
     [
         ("starter", {"value_range": (0, 255)}, "has its own range"),
         (nn.Identity(), {"value_range": (1, 0)}, "from black up to white"),
-        (nn.Identity(), {"precision": "fp8"}, "precision must be one of"),
+        (nn.Identity(), {"precision": "fp8"}, "--precision: invalid choice"),
         (nn.Identity(), {"work_size": "720p"}, "must be smaller than the frame"),
         (Function(lambda x: x if x.mean() > 0.5 else 1 - x), {}, "PyTorch cannot export it"),
     ],
@@ -279,3 +279,12 @@ def test_a_work_size_reports_its_cost(tmp_path):
         fog = np.load(tmp_path / "b" / "64x48.goldens.npz")["frames"][0]
         assert cost.psnr == pytest.approx(psnr(restore(fog), restore_frame(small("compact"), fog)), abs=0.5)
     assert f"64x48 fog: {cost.psnr:.2f} dB apart" in printed
+
+
+def test_the_sky_keeps_its_haze_under_the_segmented_prior_which_builds(tmp_path):
+    frame = weather.ordinary_scenes(160, 120)[0].frame.copy()
+    frame[:50] = np.linspace(225, 195, 50)[:, None, None]
+    plain, segmented = (networks.restore_frame(networks.load(x), frame) for x in ("dark-channel", "dark-channel-sky"))
+    assert psnr(segmented[:30], frame[:30]) > psnr(plain[:30], frame[:30]) + 10
+    assert segmented[90:].std() > 1.3 * frame[90:].std()
+    assert export.build_bundle("dark-channel-sky", tmp_path / "b", **ENGINE).manifest.graphs[0].engines
