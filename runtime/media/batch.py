@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import hashlib
+import math
 import os
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, suppress
 from itertools import chain, count
 from pathlib import Path
+from queue import SimpleQueue
 
 import numpy as np
 
+from runtime.camera import Camera
 from runtime.errors import FairweatherError, FrameError
 from runtime.files import hidden_beside, put_in_place
 from runtime.fit import Fit, restore_picture
@@ -22,12 +25,19 @@ from runtime.media.overlap import overlapped
 from runtime.media.tasks import Fate, Outcome, Task
 from runtime.restorer import Restorer
 
+_SMALL_FRAME, _SMALL_FRAMES_AT_ONCE = 640 * 360, 3
+
 
 class Batch:
     def __init__(
         self, restorer: Restorer, ledger: Ledger, fit: Fit | None = None, compare: bool = False, overwrite: bool = False
     ) -> None:
         self.restorer, self.ledger, self.fit, self.compare, self.overwrite = restorer, ledger, fit, compare, overwrite
+        # A small frame keeps the CPU's cores busy only in part, so several go at once. Large ones would need the memory.
+        is_small = restorer.gpu is None and max(map(math.prod, restorer.sizes)) <= _SMALL_FRAME
+        self._cameras: SimpleQueue[Camera] = SimpleQueue()
+        for _ in range(_SMALL_FRAMES_AT_ONCE if is_small else 1):
+            self._cameras.put(restorer.camera())
         # An engine that is added later, or another machine's, gives the same results within the gate's budget.
         manifest = restorer.bundle.manifest
         graphs = [manifest.files[name] for name in (manifest.weights, *(graph.onnx for graph in manifest.graphs))]
@@ -53,7 +63,11 @@ class Batch:
         return Outcome(source, Fate.RESTORED)
 
     def _change(self, picture: Frame) -> Frame:
-        restored = restore_picture(self.restorer, picture, self.fit)
+        camera = self._cameras.get()
+        try:
+            restored = restore_picture(camera, picture, self.fit)
+        finally:
+            self._cameras.put(camera)
         return np.hstack([enlarge(picture, self.restorer.scale), restored]) if self.compare else restored
 
     def _own_entries(self, path: Path, source: Path) -> list[Entry]:
