@@ -26,7 +26,7 @@ _PRIORS = {prior.name: prior for prior in (DarkChannelPrior, SkyDarkChannelPrior
 BUILT_IN = (STARTER, *_PRIORS)
 STARTER_PATH = Path(__file__).with_name("weights") / "starter.safetensors"
 #: In the key of averaged weights, which are the ones that authors evaluate.
-_AVERAGED = re.compile(r"(?i:(?<![a-z])(ema|swa|avg|averaged?|shadow)(?![a-z]))|EMA|[a-z]Ema")
+_AVERAGED = re.compile(r"(?i:(?<![a-z])(ema|swa|avg|averaged?|shadow_params)(?![a-z]))|EMA|[a-z]Ema")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -33,7 +33,7 @@ class Batch:
         self, restorer: Restorer, ledger: Ledger, fit: Fit | None = None, compare: bool = False, overwrite: bool = False
     ) -> None:
         self.restorer, self.ledger, self.fit, self.compare, self.overwrite = restorer, ledger, fit, compare, overwrite
-        # A small frame keeps the CPU's cores busy only in part, so several go at once. Large ones would need the memory.
+        # A small frame leaves the CPU's cores partly idle, so several go at once. Large ones would need the memory.
         is_small = restorer.gpu is None and max(map(math.prod, restorer.sizes)) <= _SMALL_FRAME
         self._cameras: SimpleQueue[Camera] = SimpleQueue()
         for _ in range(_SMALL_FRAMES_AT_ONCE if is_small else 1):

@@ -6,16 +6,15 @@ import threading
 
 import av
 import numpy as np
-from av.video.reformatter import Interpolation, VideoReformatter
+from av.video.reformatter import VideoReformatter
 
 from runtime.frames import Frame
 
-#: By default the converter rounds down, which darkens a frame by more than a level.
-_EXACT = (
-    Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT | Interpolation.FULL_CHR_H_INP
-)
-#: FFmpeg's number for each matrix, and PyAV's name.
-MATRICES = {1: "ITU709", 4: "FCC", 5: "ITU601", 6: "ITU601", 7: "SMPTE240M", 9: "BT2020", 10: "BT2020"}
+#: By number, since PyAV 17, the last for Python 3.10, has no names for these: bilinear, with accurate rounding and
+#: full chroma each way. By default the converter rounds down, which darkens a frame by more than a level.
+_EXACT = 0x2 | 0x40000 | 0x2000 | 0x4000
+#: FFmpeg's number for each matrix, and its converter's.
+MATRICES = {1: 1, 4: 4, 5: 5, 6: 5, 7: 7, 9: 9, 10: 9}
 _BT709, _BT601 = 1, 6
 _converters = threading.local()
 
@@ -34,7 +33,7 @@ def _converter(direction: str) -> VideoReformatter:
 
 def upright(frame: av.VideoFrame) -> Frame:
     options = {"src_colorspace": MATRICES[matrix_of(frame)], "interpolation": _EXACT, "threads": 1}
-    rgb = _converter("in").reformat(frame, format="rgb24", **options)  # type: ignore[arg-type]
+    rgb = _converter("in").reformat(frame, format="rgb24", **options)
     return np.ascontiguousarray(np.rot90(rgb.to_ndarray(), round(frame.rotation / 90)))
 
 
@@ -42,5 +41,6 @@ def like(frame: av.VideoFrame, picture: Frame) -> av.VideoFrame:
     """The picture turned back as that frame was, in its matrix and in limited range."""
     rgb = av.VideoFrame.from_ndarray(np.ascontiguousarray(np.rot90(picture, -round(frame.rotation / 90))), "rgb24")
     options = {"dst_colorspace": MATRICES[matrix_of(frame)], "dst_color_range": "MPEG", "interpolation": _EXACT}
+    rgb.colorspace = MATRICES[matrix_of(frame)]  # PyAV 17 takes BT.2020 only from here.
     layout = "yuv444p" if rgb.width % 2 or rgb.height % 2 else "yuv420p"
     return _converter("out").reformat(rgb, format=layout, threads=1, **options)  # type: ignore[arg-type]

@@ -88,14 +88,17 @@ class VideoWriter:
         self._step = max(1, round(1 / (rate * source.time_base)))
 
         settings = {"crf": "16", "preset": "veryfast"}
-        if (fields := source.codec_context.field_order) in (*_TOP_FIELD_FIRST, *_BOTTOM_FIELD_FIRST):
+        fields = getattr(source.codec_context, "field_order", None)  # From PyAV 18.
+        if fields in (*_TOP_FIELD_FIRST, *_BOTTOM_FIELD_FIRST):
             settings |= {"flags": "+ildct+ilme", "x264-params": "tff=1" if fields in _TOP_FIELD_FIRST else "bff=1"}
         self._stream = stream = self._output.add_stream("libx264", rate, settings)
         stream.metadata.update(_tags(source))
         stream.width, stream.height, stream.pix_fmt = result.width, result.height, result.format.name
         codec = stream.codec_context
         stream.time_base = codec.time_base = source.time_base
-        codec.thread_type, codec.field_order, codec.color_range = "FRAME", fields, _LIMITED_RANGE
+        codec.thread_type, codec.color_range = "FRAME", _LIMITED_RANGE
+        if fields:
+            codec.field_order = fields
         codec.colorspace = _BT2020 if matrix_of(first) == _CONSTANT_LUMINANCE else matrix_of(first)
         codec.color_primaries, codec.color_trc = first.color_primaries, first.color_trc
         if source.sample_aspect_ratio:

@@ -139,6 +139,7 @@ def test_grey_stays_as_bright_as_it_was(level, tmp_path):
     assert abs(planes[:48].mean() - level) < 0.2 and abs(planes[48:].mean() - 128) < 0.2
 
 
+@pytest.mark.skipif(av.__version__ < "18", reason="it does not tell the order of fields")
 @pytest.mark.parametrize(("suffix", "first"), [(".mov", "tff"), (".mp4", "bff"), (".mkv", "tff")])
 def test_interlacing_time_and_place_are_kept(suffix, first, tmp_path):
     tags = {"creation_time": "2024-05-06T07:08:09.000000Z", "location": "+48.8577+002.2950/"}
