@@ -36,12 +36,14 @@ def main() -> None:
     tasks, outcomes = plan_tasks(args.inputs, ledger := Ledger(args.out))
     with Restorer(args.bundle, args.backend, args.device) as restorer:
         batch = Batch(restorer, ledger, args.fit, args.compare, args.overwrite)
+        total = len(tasks) + len(outcomes)
         try:
             with closing(batch.run(tasks)) as done:
                 for outcome in tqdm(done, "Restoring", len(tasks), unit="file"):
                     outcomes.append(outcome)
-        except KeyboardInterrupt:
-            print(f"Interrupted; repeat the command to go on. {_account(outcomes)}")
+        except KeyboardInterrupt as stop:
+            left = f"Interrupted with {total - len(outcomes)} to do; repeat the command to go on"
+            logger.warning("\n".join([*stop.args, f"{left}. So far: {_account(outcomes)}"]))
             raise
     for outcome in outcomes:
         if outcome.fate == Fate.NOT_MEDIA:

@@ -103,9 +103,10 @@ class Batch:
                     with suppress(OSError):  # The disk may be full. The frames matter more than their record.
                         record(new, place, stop.frames)
                     put_in_place(new, place)
+                message = f"{source}: {stop}. What was restored is in {place}"
                 if isinstance(stop.__cause__, KeyboardInterrupt):
-                    raise KeyboardInterrupt from stop
-                raise FrameError(f"{stop}. What was restored is in {place}") from stop
+                    raise KeyboardInterrupt(message) from stop
+                raise FrameError(message) from stop
             self._require_free(task)  # Again, as a video can take hours.
             record(new, task.target, None)
             put_in_place(new, task.target)

@@ -75,11 +75,12 @@ def test_another_bundle_or_option_does_not_pass_for_the_same(restore, red_halver
             restore(*options, bundle=bundle)
 
 
-def test_a_partial_result_never_replaces_a_whole_one_or_passes_for_one(restore, tmp_path):
+def test_a_partial_result_never_replaces_a_whole_one_or_passes_for_one(restore, tmp_path, caplog):
     write_video(tmp_path / "a.mp4")
     with interrupting(20), pytest.raises(KeyboardInterrupt):
         restore(source="a.mp4")
     assert 10 < (kept := len(open_frames(result := tmp_path / "out" / "a.mp4"))) <= 20
+    assert f"is in {result}" in caplog.text and "with 1 to do" in caplog.text
     with interrupting(8), pytest.raises(KeyboardInterrupt):
         restore(source="a.mp4")
     assert len(open_frames(result)) == kept and "1 restored" in restore(source="a.mp4")
