@@ -13,7 +13,7 @@ from runtime.frames import Frame, to_frame
 from runtime.media.images import read_image
 from training.data import LARGEST_VALIDATION, Scene
 from training.recipes import Stage
-from weather.fields import Field, log_uniform, stretch, to_field, to_levels
+from weather.fields import Field, log_uniform, stretch, to_field
 from weather.fog import add_fog, depth_from_classes, target_for_real_fog
 from weather.furniture import add_figures, add_lamps, add_signs, at_night
 from weather.particles import Fall, add_drops, add_rain, add_snow
@@ -38,13 +38,13 @@ def pair_of_crops(scene: Scene, side: int, rng: np.random.Generator, stage: Stag
     frames = [item.frame]
     if has_fog and scene.class_map:
         depth = depth_from_classes(read_image(scene.class_map)[::3, ::3, 0])
-        frames.append(to_levels(stretch(depth, *item.frame.shape[:2])))
+        frames.append(to_frame(stretch(depth, *item.frame.shape[:2])))
     if stage == "veil":
         frame, *depths = _most_of(frames, side, rng)
     else:
         frame, *depths = crop(frames, side, rng, native=rng.random() < (0.5 if stage and not scene.foggy else 0.15))
     if scene.foggy:
-        frame = to_levels(to_field(frame) * rng.uniform(0.75, 1.05) * rng.uniform(0.95, 1.05, 3))
+        frame = to_frame(to_field(frame) * rng.uniform(0.75, 1.05) * rng.uniform(0.95, 1.05, 3))
     else:
         frame = _furnished(vary_colours(frame, rng), rng, near=stage != "veil")
     if stage != "veil" and not depths:
@@ -89,7 +89,7 @@ def _under_weather(
     elif stage == "veil":  # It sees what the first stage leaves.
         left = 0.3 * (degraded - veiled)
         degraded, target = veiled + left, target + left
-    return [to_levels(degraded), to_levels(target)]
+    return [to_frame(degraded), to_frame(target)]
 
 
 def _furnished(frame: Frame, rng: np.random.Generator, near: bool) -> Frame:
@@ -101,7 +101,7 @@ def _furnished(frame: Frame, rng: np.random.Generator, near: bool) -> Frame:
     if rng.random() < (0.85 if is_night else 0.15):
         frame = add_lamps(frame, rng, round(log_uniform(rng, 1, 10 if near else 3)))
     # A clean lens has a little flare too.
-    return to_levels(1 - (1 - to_field(frame)) * (1 - max(0, rng.uniform(-0.1, 0.04))))
+    return to_frame(1 - (1 - to_field(frame)) * (1 - max(0, rng.uniform(-0.1, 0.04))))
 
 
 def _with_other_textures(frame: Frame, rng: np.random.Generator) -> Frame:
@@ -117,7 +117,7 @@ def _through_a_camera(frames: Sequence[Frame], rng: np.random.Generator) -> list
     """The same noise and compression on each: they are no sign of weather, and are not to be removed."""
     if rng.random() < 0.3:
         noise = rng.normal(0, log_uniform(rng, 0.003, 0.025), (*frames[0].shape[:2], rng.choice([1, 3])))
-        frames = [to_levels(to_field(frame) + noise) for frame in frames]
+        frames = [to_frame(to_field(frame) + noise) for frame in frames]
     quality = int(rng.integers(55, 96))
     return [_compress(frame, quality) for frame in frames] if rng.random() < 0.4 else list(frames)
 

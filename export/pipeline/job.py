@@ -64,10 +64,10 @@ class Job:
         return hashlib.sha256(repr(parts).encode()).hexdigest()
 
     def reference(self) -> Reference:
-        work = self.request.work_size and (self.request.work_size, self.sizes)
         network, original, work_size = self.network, self.source.original, self.request.work_size
         if original is not None:
             network = AtWorkSize(original, work_size, self.sizes) if work_size else original
+        work = work_size and (work_size, self.sizes)
         return Reference(network, self.source.identity and f"{self.source.identity} {work}")
 
     def own_scenes(self, size: Size) -> list[Scene]:

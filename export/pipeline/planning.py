@@ -25,7 +25,7 @@ from export.parity.reference import Reference
 from export.passes.order import deployed_graph
 from export.pipeline.int8_frames import calibration_frames, trial_scenes
 from export.pipeline.job import Job
-from export.pipeline.trial_runs import try_size
+from export.pipeline.trial_runs import run_on_noise
 from runtime.errors import ModelError
 from runtime.frames import Size
 
@@ -104,7 +104,7 @@ def search_int8(
 def _takes(network: nn.Module, size: Size) -> bool:
     """Whether it runs at this size. A user's own model may have only one."""
     try:
-        try_size(network, size)
+        run_on_noise(network, size)
     except ModelError:
         return False
     return True

@@ -36,19 +36,20 @@ def _run(network: nn.Module, frame: Frame) -> Frame:
         return restore_frame(network, frame)
 
 
-def _noise(size: Size) -> Frame:
-    return np.random.default_rng(0).integers(256, size=(size.height, size.width, 3), dtype=np.uint8)
+def run_on_noise(network: nn.Module, size: Size) -> Frame:
+    """The same noise every time."""
+    return _run(network, np.random.default_rng(0).integers(256, size=(size.height, size.width, 3), dtype=np.uint8))
 
 
 def try_size(network: nn.Module, size: Size) -> None:
     """That it runs at this size, and gives the same twice."""
     try:
-        first = _run(network, frame := _noise(size))
+        first = run_on_noise(network, size)
     except ModelError as error:
         if isinstance(network, Adapted) and (working := _working_conventions(network, size)):
             raise ModelError(f"{error}\nIt runs with {network.conventions.options_for(working)}") from error
         raise
-    if np.abs(_run(network, frame).astype(int) - first).max() > 1:
+    if np.abs(run_on_noise(network, size).astype(int) - first).max() > 1:
         raise ModelError(
             "the model is random, or keeps a state between frames: two runs on one frame differ, so no engine could be "
             "shown to match it. Switch its noise or dropout off"
@@ -58,12 +59,13 @@ def try_size(network: nn.Module, size: Size) -> None:
 def _working_conventions(network: Adapted, size: Size) -> Conventions | None:
     def runs(conventions: Conventions, size: Size) -> bool:
         with suppress(FairweatherError):
-            return _run(Adapted(network.wrapped, conventions), _noise(size)) is not None
+            return run_on_noise(Adapted(network.wrapped, conventions), size) is not None
         return False
 
     def others() -> Iterator[Conventions]:
         orders, layouts = (given.channel_order, "luma", "rgb"), (given.layout, "nhwc")
-        for order, layout in [(given.channel_order, given.layout)] if is_file else product(orders, layouts):
+        arrangements = list(dict.fromkeys(product(orders, layouts)))
+        for order, layout in arrangements[:1] if is_file else arrangements:
             other = replace(given, channel_order=order, layout=layout)  # type: ignore[arg-type]
             # A side of 256 suits nearly any model, and most faults show on it at little cost.
             if runs(other, Size(256, 256)) or runs(other, Size(336, 336)):

@@ -54,7 +54,7 @@ def prove(bundle: Bundle, graph: Graph, backend: Backend, runner: Runner, first:
     # On the CPU, the build's gate has run every golden through this graph.
     is_new = first is None and backend.gpu is not None and not record.is_file()
     first = frames[:1].copy(), references[:1].copy()
-    for check in check_goldens(bundle, graph, runner, (frames, references) if is_new else first):
+    for check in check_goldens(bundle, graph, runner, None if is_new else first):
         if check.breaches:
             command = bundle.finishing_command("local")
             way_on = f". To have this GPU choose a graph that passes, run: {command}" if backend.kind.flavour else ""

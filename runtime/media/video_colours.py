@@ -40,7 +40,7 @@ def upright(frame: av.VideoFrame) -> Frame:
 def like(frame: av.VideoFrame, picture: Frame) -> av.VideoFrame:
     """The picture turned back as that frame was, in its matrix and in limited range."""
     rgb = av.VideoFrame.from_ndarray(np.ascontiguousarray(np.rot90(picture, -round(frame.rotation / 90))), "rgb24")
-    options = {"dst_colorspace": MATRICES[matrix_of(frame)], "dst_color_range": "MPEG", "interpolation": _EXACT}
-    rgb.colorspace = MATRICES[matrix_of(frame)]  # PyAV 17 takes BT.2020 only from here.
+    rgb.colorspace = matrix = MATRICES[matrix_of(frame)]  # PyAV 17 takes BT.2020 only from the frame.
+    options = {"dst_colorspace": matrix, "dst_color_range": "MPEG", "interpolation": _EXACT}
     layout = "yuv444p" if rgb.width % 2 or rgb.height % 2 else "yuv420p"
     return _converter("out").reformat(rgb, format=layout, threads=1, **options)  # type: ignore[arg-type]

@@ -53,8 +53,9 @@ class _Sound:
         if self._is_copied:
             packet.stream = self._stream
             self._output.mux(packet)
-        for frame in () if self._is_copied else packet.decode():
-            self._output.mux(self._stream.encode(frame))
+        else:
+            for frame in packet.decode():
+                self._output.mux(self._stream.encode(frame))
 
     def flush(self) -> None:
         if not self._is_copied:
