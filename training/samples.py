@@ -16,12 +16,14 @@ from training.recipes import Stage
 from weather.fields import Field, log_uniform, stretch, to_field
 from weather.fog import add_fog, depth_from_classes, target_for_real_fog
 from weather.furniture import add_figures, add_lamps, add_signs, at_night
+from weather.haze import guess_depth
 from weather.particles import Fall, add_drops, add_rain, add_snow
+from weather.sky import add_sky
 
 _PARTICLES = {"rain": (add_rain,), "snow": (add_snow,), "drops": (add_drops,), "rain-drops": (add_rain, add_drops)}
-_PARTICLE_SHARES = (0.52, 0.4, 0.05, 0.03)
+_PARTICLE_SHARES = (0.44, 0.42, 0.11, 0.03)
 #: For each stage, and for a whole network: the chances of fog and of particles.
-_CHANCES: dict[Stage | None, tuple[float, float]] = {None: (0.5, 0.5), "particles": (0.2, 0.7), "veil": (0.55, 0.1)}
+_CHANCES: dict[Stage | None, tuple[float, float]] = {None: (0.5, 0.5), "particles": (0.2, 0.7), "veil": (0.5, 0.2)}
 _VALIDATION_KINDS: dict[Stage | None, tuple[str, ...]] = {
     None: ("clear", "haze", "rain", "snow"),
     "particles": ("clear", "rain", "snow"),
@@ -43,14 +45,20 @@ def pair_of_crops(scene: Scene, side: int, rng: np.random.Generator, stage: Stag
         frame, *depths = _most_of(frames, side, rng)
     else:
         frame, *depths = crop(frames, side, rng, native=rng.random() < (0.5 if stage and not scene.foggy else 0.15))
+    depth = to_field(depths[0]) if depths else None
     if scene.foggy:
         frame = to_frame(to_field(frame) * rng.uniform(0.75, 1.05) * rng.uniform(0.95, 1.05, 3))
     else:
-        frame = _furnished(vary_colours(frame, rng), rng, near=stage != "veil")
-    if stage != "veil" and not depths:
+        frame = vary_colours(frame, rng)
+        if stage != "particles" and rng.random() < 0.25:
+            under_sky, sky = add_sky(to_field(frame), rng)
+            frame, depth = to_frame(under_sky), np.maximum(sky, guess_depth(under_sky, rng) if depth is None else depth)
+        frame = _furnished(frame, rng, near=stage != "veil")
+    if stage != "veil" and depth is None:
         frame = _with_other_textures(frame, rng)
-    particles = str(rng.choice(list(_PARTICLES), p=_PARTICLE_SHARES)) if has_particles else None
-    pair = _under_weather(frame, scene.foggy, has_fog, particles, stage, rng, *map(to_field, depths))
+    shares = None if stage == "veil" else _PARTICLE_SHARES
+    particles = str(rng.choice(list(_PARTICLES), p=shares)) if has_particles else None
+    pair = _under_weather(frame, scene.foggy, has_fog, particles, stage, rng, depth)
     return pair if stage == "veil" else _through_a_camera(pair, rng)
 
 
@@ -86,8 +94,8 @@ def _under_weather(
         degraded = add(degraded, rng, Fall.any(rng))
     if stage == "particles":
         target = veiled
-    elif stage == "veil":  # It sees what the first stage leaves.
-        left = 0.3 * (degraded - veiled)
+    elif stage == "veil":  # It sees what the first stage leaves, which is most of a drop.
+        left = (1 if particles == "drops" else 0.3) * (degraded - veiled)
         degraded, target = veiled + left, target + left
     return [to_frame(degraded), to_frame(target)]
 
@@ -131,7 +139,7 @@ def _resized(frames: Sequence[Frame], side: int, spans: Sequence[int], rng: np.r
 
 def _most_of(frames: Sequence[Frame], side: int, rng: np.random.Generator) -> list[Frame]:
     """Squeezed into a square, as a thumbnail is."""
-    share = np.minimum(1, rng.uniform(0.45, 1.15) * rng.uniform(0.85, 1.15, 2))
+    share = np.minimum(1, rng.uniform(0.35, 1.15) * rng.uniform(0.8, 1.2, 2))
     return _resized(frames, side, np.ceil(share * frames[0].shape[1::-1]).astype(int).tolist(), rng)
 
 
@@ -156,7 +164,7 @@ def vary_colours(clean: Frame, rng: np.random.Generator) -> Frame:
     image = Image.fromarray(clean)
     if rng.random() < 0.5:
         image = ImageOps.autocontrast(image, cutoff=(0.2, 0), preserve_tone=True)
-    image = ImageEnhance.Color(image).enhance(rng.uniform(0.8, 2.2))
+    image = ImageEnhance.Color(image).enhance(rng.uniform(0.6, 2.2))
     gains = rng.uniform(0.72, 1.05) * rng.uniform(0.95, 1.05, (3, 1))
     curves = to_frame(gains * np.linspace(0, 1, 256) ** (rng.uniform(0.75, 1.25) * rng.uniform(0.95, 1.05, (3, 1))))
     varied = np.asarray(image.point(curves.ravel().tolist()))

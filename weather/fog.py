@@ -21,9 +21,9 @@ _LEAST_BRIGHTNESS, _HIGHLIGHTS, _MOST_EXPOSURE = 0.72, 0.95, 1.6
 #: Light haze on a bright day hardly moves a camera's exposure, so its target is the scene itself, down to this share.
 _LEAST_IN_LIGHT_HAZE = 0.62
 #: The share of the dark channel that is taken to be veil in a real frame. The rest keeps shadows from black.
-_VEIL_SHARE = 0.7
+_VEIL_SHARE = 0.73
 #: A real frame's noise and compression allow less gain.
-_MOST_REAL_GAIN = 2.1
+_MOST_REAL_GAIN = 2.3
 #: In CamVid's class maps.
 _SKY, _GROUND = 0, (3, 4)
 

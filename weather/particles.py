@@ -34,13 +34,15 @@ class Fall:
         """From drizzle to a blizzard, as frames of up to 1080p show them."""
         size, kept = log_uniform(rng, 0.7, 1.6 if rng.random() < 0.6 else 4), rng.random(3) < 0.75
         kept[rng.integers(3)] = True
+        is_storm = rng.random() < 0.2
+        numbers = [log_uniform(rng, 2, 9) if is_storm else layer * log_uniform(rng, 0.6, 5) for layer in kept]
         return cls(
             size=size,
             length=log_uniform(rng, 0.3, 2.5),
-            strength=log_uniform(rng, 0.2, 1.4),
+            strength=log_uniform(rng, 0.5 if is_storm else 0.2, 1.4),
             defocus=log_uniform(rng, 0.6, 2),
             slant=log_uniform(rng, 0.5, 3),
-            numbers=tuple(layer * log_uniform(rng, 0.6, 5) / size**1.7 for layer in kept),
+            numbers=tuple(number / size**1.7 for number in numbers),
             mottling=max(0, rng.uniform(-0.4, 0.9)),
         )
 
