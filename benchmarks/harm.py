@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from benchmarks import arguments
-from runtime.arguments import positive_int
+from runtime.arguments import add_topic_argument, positive_int
 from runtime.errors import require, run_command
 from runtime.media.sources import open_frames
 
@@ -19,6 +19,7 @@ def main() -> None:
     add("--clear", type=Path, action="append", default=[], metavar="SOURCE", help="default: three built-in photos")
     add("--size", type=arguments.size, action="append", metavar="WxH", help="resize to each; default: a frame's own")
     add("--most", type=positive_int, default=100, metavar="N", help="of each source, taken evenly; default: 100")
+    add_topic_argument(parser)
     args = parser.parse_args()
     if not args.frames and not args.clear:
         parser.error("give --frames or --clear")
@@ -28,8 +29,10 @@ def main() -> None:
     from benchmarks.scoring.harms import BuiltInPhotos, measure_harm
     from benchmarks.scoring.restorers import open_restorers
 
-    sources = [(open_frames(path), False) for path in args.frames]
-    sources += [(source, True) for source in list(map(open_frames, args.clear)) or [BuiltInPhotos()]]
+    sources = [(open_frames(path, topics=args.topic), False) for path in args.frames]
+    sources += [
+        (source, True) for source in [open_frames(x, topics=args.topic) for x in args.clear] or [BuiltInPhotos()]
+    ]
     restorers = open_restorers(args.sources, args.fit)
     with Results(args.json, args.html) as results:
         for source, is_clear in sources:

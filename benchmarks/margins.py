@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from benchmarks import arguments
-from runtime.arguments import positive_int, whole_number
+from runtime.arguments import add_topic_argument, positive_int, whole_number
 from runtime.errors import require, run_command
 from runtime.media.sources import open_frames
 
@@ -19,6 +19,7 @@ def main() -> None:
     add("--frames", type=Path, action="append", default=[], metavar="DIR|VIDEO", help="judge these, as the gate would")
     add("--most", type=positive_int, default=100, metavar="N", help="of each --frames; default: 100")
     arguments.add_checkpoints(parser)
+    add_topic_argument(parser)
     args = parser.parse_args()
     if not (args.devices or args.frames) or (args.frames and not args.checkpoint):
         parser.error("give --devices, or --frames with --checkpoint")
@@ -28,7 +29,8 @@ def main() -> None:
     from benchmarks.scoring.margins import on_devices, on_unseen_frames
     from benchmarks.subjects.subject import open_bundles
 
-    entries, sources = open_bundles(args.bundles, args.checkpoint), list(map(open_frames, args.frames))
+    entries = open_bundles(args.bundles, args.checkpoint)
+    sources = [open_frames(path, topics=args.topic) for path in args.frames]
     with Results(args.json, args.html) as results:
         for label, subject, bundle in entries:
             for graph in bundle.manifest.graphs:

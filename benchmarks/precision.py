@@ -6,6 +6,7 @@ from pathlib import Path
 
 from benchmarks import arguments
 from calibration.frames import UserFrames
+from runtime.arguments import add_topic_argument
 from runtime.errors import require, run_command
 from runtime.media.sources import open_frames
 
@@ -16,6 +17,7 @@ def main() -> None:
     parser.add_argument("models", nargs="+", metavar="BUNDLE CHECKPOINT", help=help)
     parser.add_argument("--pairs", type=Path, nargs=2, required=True, metavar=("DEGRADED", "CLEAN"))
     parser.add_argument("--baseline", type=Path, metavar="FRAMES", help="also quantise everything, calibrated on these")
+    add_topic_argument(parser)
     args = parser.parse_args()
     if len(args.models) % 2:
         parser.error("give each bundle with its checkpoint")
@@ -26,7 +28,7 @@ def main() -> None:
     from benchmarks.subjects.subject import open_bundles
 
     entries = open_bundles(args.models[::2], args.models[1::2])
-    baseline = UserFrames(open_frames(args.baseline)) if args.baseline else None
+    baseline = UserFrames(open_frames(args.baseline, topics=args.topic)) if args.baseline else None
     with Results(args.json, args.html) as results:
         for _, subject, bundle in entries:
             assert subject is not None

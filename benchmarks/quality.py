@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
 from benchmarks import arguments
-from runtime.arguments import positive_int
+from runtime.arguments import add_topic_argument, positive_int
 from runtime.bundle.choices import LOWERINGS, Precision
 from runtime.errors import require, run_command
 from runtime.media.sources import open_frames
@@ -32,6 +32,7 @@ def main() -> None:
     add("--sort", choices=LOWERINGS, default="sampled", help="with no bundle to say; default: sampled")
     add("--video", type=Path, metavar="VIDEO|DIR", help="measure flicker on it, for each lowering")
     add("--video-frames", type=positive_int, default=30, metavar="N", help="default: 30")
+    add_topic_argument(parser)
     args = parser.parse_args()
     if not args.pairs and not args.video:
         parser.error("give --pairs or --video")
@@ -71,7 +72,9 @@ def _score(
         rows = scores.score_pairs(scores.readable_pairs(folders, results.faults), ways, args.channel, label, results)
         results.add(Table(f"{label} on {folders[0]}, {args.channel.upper()}", note, rows))
     if args.video:
-        results.add(measure_flicker(label, subject, restorer, open_frames(args.video), args.video_frames))
+        results.add(
+            measure_flicker(label, subject, restorer, open_frames(args.video, topics=args.topic), args.video_frames)
+        )
 
 
 if __name__ == "__main__":

@@ -29,3 +29,8 @@ def add_bundle_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("bundle", type=Path, metavar="BUNDLE")
     parser.add_argument("--backend", choices=CHOICES, default="auto", help="default: the fastest that can be used")
     parser.add_argument("--device", type=int, default=0, help="which GPU; default: 0")
+
+
+def add_topic_argument(parser: argparse.ArgumentParser, default: str | None = None) -> None:
+    help = "which images to take from a ROS recording; may be repeated; default: its only camera"
+    parser.add_argument("--topic", action="append", default=default or [], help=help)

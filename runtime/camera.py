@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import threading
-from contextlib import ExitStack
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -21,7 +24,24 @@ if TYPE_CHECKING:
     from runtime.backends.cuda_runner import CudaRunner
 
 #: By what follows the height and the width in an array's shape.
-_KINDS_OF_FRAME = {(): "grey or nv12", (1,): "grey", (2,): "yuyv or uyvy", (3,): "rgb or bgr", (4,): "rgb with alpha"}
+_KINDS_OF_FRAME = {
+    (): "grey, nv12 or bayer",
+    (1,): "grey",
+    (2,): "yuyv or uyvy",
+    (3,): "rgb or bgr",
+    (4,): "rgb with alpha",
+}
+#: A call that outlasts twice its usual time by this many seconds is taken to hang.
+GRACE = 2.0
+
+
+def require_own_process(pid: int) -> None:
+    """A fork inherits locks that no thread will release, and no threads and no CUDA context."""
+    if os.getpid() != pid:
+        raise FairweatherError(
+            "this restorer was opened in another process, and does not survive a fork. "
+            "Open one in this process, and start it with multiprocessing's 'spawn' method"
+        )
 
 
 class FrameShapes:
@@ -75,37 +95,62 @@ class Camera:
 
     def __init__(self, bundle: Bundle, backend: Backend, warm_ups: dict[Size, Goldens]) -> None:
         """The first camera fills `warm_ups`, so that later ones need none of the bundle's files."""
-        self._shapes, self._kind = FrameShapes(bundle.manifest), backend.kind
-        self.formats, self.scale, self.sizes = self._shapes.formats, self._shapes.scale, self._shapes.sizes
-        self.backend = backend.kind.name
-        self._lock = threading.Lock()
+        self.shapes, self._kind = FrameShapes(bundle.manifest), backend.kind
+        self.formats, self.scale, self.sizes = self.shapes.formats, self.shapes.scale, self.shapes.sizes
+        self.backend, self.gpu = backend.kind.name, backend.gpu
+        self._lock, self._pid, self._is_closed = threading.Lock(), os.getpid(), False
         self._runners: dict[Size, Runner] = {}
+        #: The time of the last call at each size.
+        self._seconds: dict[Size, float] = {}
         with ExitStack() as opened:
             for graph in backend.candidate.graphs:
                 self._runners[graph.size] = runner = backend.open_runner(graph)
                 opened.callback(runner.close)
-                warm_ups[graph.size] = prove(bundle, graph, backend, runner, warm_ups.get(graph.size))
+                with self._timing(graph.size):
+                    warm_ups[graph.size] = prove(bundle, graph, backend, runner, warm_ups.get(graph.size))
             opened.pop_all()
+
+    @property
+    def patience(self) -> float:
+        """The seconds after which a call is taken to hang."""
+        return GRACE + 2 * max(self._seconds.values())
 
     def __call__(self, frame: Any, out: Any = None, stream: Any = None) -> Any:
         """The restored frame, complete when this returns: in `out`, or else in a new array beside `frame`.
 
         `frame` is a uint8 NumPy array, or a device array. For a device array, `stream` is the CUDA stream to work on.
         """
-        with self._lock:
-            if not self._runners:
-                raise FairweatherError("this restorer is closed")
-            on_host = isinstance(frame, np.ndarray) or not is_on_device(frame)
-            result, finite = self._run_on_host(frame, out) if on_host else self._run_on_device(frame, out, stream)
+        require_own_process(self._pid)
+        try:
+            with self._lock:
+                if self._is_closed:
+                    raise FairweatherError("this restorer is closed")
+                on_host = isinstance(frame, np.ndarray) or not is_on_device(frame)
+                result, finite = self._run_on_host(frame, out) if on_host else self._run_on_device(frame, out, stream)
+        finally:
+            if self._is_closed:
+                self.close(timeout=0)
         if not finite:
             raise NonFiniteError("the network gave NaN or infinity for this frame; rebuild with --frames like it")
         return result
 
-    def close(self) -> None:
-        """Waits for a call in progress."""
-        with self._lock:
+    def require_device_arrays(self) -> None:
+        if not self._kind.takes_device_arrays:
+            raise FrameError(
+                f"device arrays need a TensorRT backend, and this one is {self.backend}; pass a NumPy array"
+            )
+
+    def close(self, timeout: float | None = None) -> bool:
+        """Waits for a call in progress, unless it hangs. Then it returns False, and that call closes it if it ends."""
+        self._is_closed = True
+        if os.getpid() != self._pid or not self._lock.acquire(timeout=self.patience if timeout is None else timeout):
+            return False
+        try:
             while self._runners:
                 self._runners.popitem()[1].close()
+        finally:
+            self._lock.release()
+        return True
 
     def __enter__(self) -> Camera:
         return self
@@ -113,25 +158,30 @@ class Camera:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @contextmanager
+    def _timing(self, size: Size) -> Iterator[None]:
+        start = time.monotonic()
+        yield
+        self._seconds[size] = time.monotonic() - start
+
     def _run_on_host(self, frame: Any, out: Any) -> tuple[Any, bool]:
-        size = self._shapes.size_of(frame)
+        size = self.shapes.size_of(frame)
         if out is not None:
             if not isinstance(out, np.ndarray):
                 raise FrameError("for a host frame, out must be a NumPy array")
-            self._shapes.check_out(out, size, out.flags.writeable)
-        return self._runners[size].run(frame, out)
+            self.shapes.check_out(out, size, out.flags.writeable)
+        with self._timing(size):
+            return self._runners[size].run(frame, out)
 
     def _run_on_device(self, frame: Any, out: Any, stream: Any) -> tuple[Any, bool]:
-        if not self._kind.takes_device_arrays:
-            raise FrameError(
-                f"device arrays need a TensorRT backend, and this one is {self.backend}; pass a NumPy array"
-            )
+        self.require_device_arrays()
         if out is not None and not is_on_device(out):
             raise FrameError("for a device frame, out must be a device array")
         handle = stream_handle(stream)
         source = view_of(frame, handle)
-        runner = cast("CudaRunner", self._runners[size := self._shapes.size_of(source)])
+        runner = cast("CudaRunner", self._runners[size := self.shapes.size_of(source)])
         out = runner.new_result() if out is None else out
         target = view_of(out, handle)
-        self._shapes.check_out(target, size, not target.read_only)
-        return out, runner.run_on_device(source, target, handle)
+        self.shapes.check_out(target, size, not target.read_only)
+        with self._timing(size):
+            return out, runner.run_on_device(source, target, handle)

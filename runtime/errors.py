@@ -49,6 +49,8 @@ EXTRAS = {
     "polygraphy": "engine",
     "onnxruntime": "cpu",
     "av": "video",
+    "rosbags": "recordings",
+    "ray": "ray",
 }
 
 

@@ -13,13 +13,19 @@ from pathlib import Path
 
 
 @contextmanager
-def hidden_beside(path: Path) -> Iterator[Path]:
+def hidden_beside(path: Path, tag: str = "") -> Iterator[Path]:
     """Yields a new name in the same folder, with the same suffix. Whatever is left under it is removed."""
-    partial = path.with_name(f".partial-{uuid.uuid4().hex}{path.suffix}")
+    partial = path.with_name(f".partial-{tag}{uuid.uuid4().hex}{path.suffix}")
     try:
         yield partial
     finally:
         partial.unlink(missing_ok=True)
+
+
+def remove_hidden(folder: Path, tag: str) -> None:
+    """What a process that was killed left from `hidden_beside`."""
+    for path in folder.glob(f".partial-{tag}*"):
+        shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink(missing_ok=True)
 
 
 def put_in_place(new: Path, path: Path) -> None:

@@ -1,23 +1,27 @@
-"""Restore images, folders and videos with a bundle. Repeat the command to resume it."""
+"""Restore images, folders, videos and ROS recordings with a bundle. Repeat the command to resume it."""
 
 from __future__ import annotations
 
 import argparse
 import logging
+import tempfile
 from collections import Counter
+from collections.abc import Generator
 from contextlib import closing
 from pathlib import Path
 from typing import get_args
 
 from tqdm import tqdm
 
-from runtime.arguments import add_bundle_arguments
-from runtime.errors import FrameError, is_installed, run_command
+from runtime.arguments import add_bundle_arguments, add_topic_argument
+from runtime.bundle.folder import Bundle
+from runtime.errors import FrameError, is_installed, require, run_command
 from runtime.fit import Fit
 from runtime.media.batch import Batch
-from runtime.media.ledger import Ledger
+from runtime.media.cluster import run_on_cluster
+from runtime.media.ledger import FOLDER, Ledger
 from runtime.media.sources import without_pyav
-from runtime.media.tasks import Fate, Outcome, plan_tasks
+from runtime.media.tasks import Fate, Outcome, Task, plan_tasks
 from runtime.restorer import Restorer
 
 logger = logging.getLogger("fairweather.runtime")
@@ -31,20 +35,28 @@ def main() -> None:
     parser.add_argument("--fit", choices=get_args(Fit), help="how to take a frame of a size that the bundle lacks")
     parser.add_argument("--compare", action="store_true", help="write each frame before and after, side by side")
     parser.add_argument("--overwrite", action="store_true", help="replace files that are not these inputs' results")
+    add_topic_argument(parser)
+    parser.add_argument(
+        "--ray",
+        nargs="?",
+        const="",
+        metavar="ADDRESS",
+        help="spread the files over that Ray cluster, or this machine's GPUs",
+    )
     args = parser.parse_args()
+    if args.ray is not None and args.device:
+        parser.error("--ray takes every GPU, so --device cannot go with it")
 
-    tasks, outcomes = plan_tasks(args.inputs, ledger := Ledger(args.out))
-    with Restorer(args.bundle, args.backend, args.device) as restorer:
-        batch = Batch(restorer, ledger, args.fit, args.compare, args.overwrite)
-        total = len(tasks) + len(outcomes)
-        try:
-            with closing(batch.run(tasks)) as done:
-                for outcome in tqdm(done, "Restoring", len(tasks), unit="file"):
-                    outcomes.append(outcome)
-        except KeyboardInterrupt as stop:
-            left = f"Interrupted with {total - len(outcomes)} to do; repeat the command to go on"
-            logger.warning("\n".join([*stop.args, f"{left}. So far: {_account(outcomes)}"]))
-            raise
+    tasks, outcomes = plan_tasks(args.inputs, ledger := Ledger(args.out), args.topic)
+    total = len(tasks) + len(outcomes)
+    try:
+        with closing((_here if args.ray is None else _with_ray)(args, ledger, tasks)) as done:
+            for outcome in tqdm(done, "Restoring", len(tasks), unit="file"):
+                outcomes.append(outcome)
+    except KeyboardInterrupt as stop:
+        left = f"Interrupted with {total - len(outcomes)} to do; repeat the command to go on"
+        logger.warning("\n".join([*stop.args, f"{left}. So far: {_account(outcomes)}"]))
+        raise
     for outcome in outcomes:
         if outcome.fate == Fate.NOT_MEDIA:
             logger.info(f"Not media: {outcome.source}")
@@ -52,8 +64,27 @@ def main() -> None:
         logger.info(f"If any is a video: {without_pyav()}")
     faults, account = [x.reason for x in outcomes if x.fate == Fate.FAILED], f"Into {args.out}: {_account(outcomes)}"
     if faults or not tasks:
-        raise FrameError("\n  ".join([f"{len(faults) or 'all'} could not be restored:", *faults]) + f"\n{account}")
+        raise FrameError(
+            "\n  ".join([f"{len(faults) or 'all'} could not be restored:", *dict.fromkeys(faults)]) + f"\n{account}"
+        )
     print(account)
+
+
+def _here(args: argparse.Namespace, ledger: Ledger, tasks: list[Task]) -> Generator[Outcome, None, None]:
+    with Restorer(args.bundle, args.backend, args.device) as restorer:
+        yield from Batch(restorer, ledger, args.fit, args.compare, args.overwrite).run(tasks)
+
+
+def _with_ray(args: argparse.Namespace, ledger: Ledger, tasks: list[Task]) -> Generator[Outcome, None, None]:
+    require("ray")
+    on_gpus = args.backend != "cpu" and (args.backend != "auto" or Bundle(args.bundle).manifest.target != "cpu")
+
+    def open_batch() -> Batch:
+        return Batch(Restorer(args.bundle, args.backend), Ledger(args.out), args.fit, args.compare, args.overwrite)
+
+    (folder := ledger.out / FOLDER).mkdir(parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile(dir=folder) as mark:
+        yield from run_on_cluster(args.ray, open_batch, tasks, Path(mark.name), on_gpus)
 
 
 def _account(outcomes: list[Outcome]) -> str:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import logging
+import os
 import threading
+import time
 import weakref
 from pathlib import Path
 from typing import Any
@@ -12,7 +14,7 @@ from runtime.backends.checks import BLIND
 from runtime.backends.choice import open_backend
 from runtime.bundle.folder import Bundle
 from runtime.bundle.goldens import Goldens
-from runtime.camera import Camera, FrameShapes
+from runtime.camera import Camera, FrameShapes, require_own_process
 from runtime.errors import FairweatherError
 from runtime.frames import Size
 
@@ -34,7 +36,7 @@ class Restorer:
         if any(graph.is_blind for graph in opened.candidate.graphs):
             logger.warning(f"{self.bundle.path} is not proved: {BLIND}")
 
-        self._opening, self._is_closed = threading.RLock(), False
+        self._opening, self._is_closed, self._pid = threading.RLock(), False, os.getpid()
         self._cameras: weakref.WeakSet[Camera] = weakref.WeakSet()
         self._own_camera: Camera | None = None
         self._warm_ups: dict[Size, Goldens] = {}
@@ -48,12 +50,14 @@ class Restorer:
     def __call__(self, frame: Any, out: Any = None, stream: Any = None) -> Any:
         """Restores a frame on the restorer's own camera. See `Camera.__call__`."""
         if self._own_camera is None:
+            require_own_process(self._pid)
             with self._opening:
                 self._own_camera = self._own_camera or self.camera()
         return self._own_camera(frame, out, stream)
 
     def camera(self) -> Camera:
         """Another stream of frames that shares this one's weights, and closes with it."""
+        require_own_process(self._pid)
         with self._opening:
             if self._is_closed:
                 raise FairweatherError("this restorer is closed")
@@ -62,12 +66,17 @@ class Restorer:
         return camera
 
     def close(self) -> None:
-        """Waits for calls in progress."""
+        """Waits for calls in progress, but only for seconds if one hangs."""
+        if os.getpid() != self._pid:
+            return
         with self._opening:
-            self._is_closed = True
-            for camera in (*self._cameras, *self._unclaimed):
-                camera.close()
-            self._backend.close()
+            self._is_closed, cameras = True, (*self._cameras, *self._unclaimed)
+            give_up = time.monotonic() + max((camera.patience for camera in cameras), default=0)
+            hung = [camera for camera in cameras if not camera.close(max(0, give_up - time.monotonic()))]
+            if hung:
+                logger.warning(f"A call to {self.backend} hangs, so its memory is not freed")
+            else:
+                self._backend.close()
 
     def __enter__(self) -> Restorer:
         return self

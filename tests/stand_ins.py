@@ -7,6 +7,8 @@ import ctypes
 import itertools
 import json
 import shutil
+import subprocess
+import tempfile
 import threading
 from collections import Counter, defaultdict
 from functools import cache
@@ -33,8 +35,33 @@ def memory_at(address, size):
     return np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(int(address)))
 
 
+_AS_CPP = """
+#define __device__ static
+#define __global__
+struct Place { int x, y; };
+static thread_local Place blockIdx, blockDim, threadIdx;
+static void atomicAdd(unsigned* total, unsigned value) { *total += value; }
+extern "C" void launch(void (*kernel)(void*, void*, void*), int columns, int rows, int block, void** arguments) {
+    blockDim.x = block;
+    for (blockIdx.y = 0; blockIdx.y < rows; blockIdx.y++)
+        for (blockIdx.x = 0; blockIdx.x < columns; blockIdx.x++)
+            for (threadIdx.x = 0; threadIdx.x < block; threadIdx.x++) kernel(arguments[0], arguments[1], arguments[2]);
+}
+"""
+
+
+@cache
+def kernels_on_the_cpu(source):
+    """Our own CUDA kernels, compiled as C++, with a loop for the grid."""
+    with tempfile.TemporaryDirectory() as folder:
+        command = ["g++", "-shared", "-fPIC", "-x", "c++", "-", "-o", f"{folder}/kernels.so"]
+        subprocess.run(command, input=_AS_CPP + source, text=True, check=True)
+        return ctypes.CDLL(f"{folder}/kernels.so")
+
+
 class Driver:
     def __init__(self, monkeypatch):
+        self.downloaded = 0
         self.calls, self.memory, self.graphs, self.retained = Counter(), {}, {}, 0
         self.queues, self.capturing, self.launched_on = defaultdict(list), {}, set()
         self.handles, self.thread, self.streams = itertools.count(100), threading.local(), set()
@@ -122,7 +149,9 @@ class Driver:
         assert target in self.memory and source in self.memory, "a copy must be between device and pinned memory"
         self.enqueue(stream, lambda: ctypes.memmove(target, source, size))
 
-    cuMemcpyDtoHAsync = cuMemcpyHtoDAsync
+    def cuMemcpyDtoHAsync(self, target, source, size, stream):
+        self.downloaded += size
+        self.cuMemcpyHtoDAsync(target, source, size, stream)
 
     def cuMemcpyDtoDAsync(self, target, source, size, stream):
         self.enqueue(stream, lambda: ctypes.memmove(target, source, size))
@@ -147,6 +176,19 @@ class Driver:
         del self.graphs[graph]
 
     cuGraphExecDestroy = cuGraphDestroy
+
+    def cuModuleLoadData(self, code):
+        return kernels_on_the_cpu(code)
+
+    def cuModuleUnload(self, module):
+        pass
+
+    def cuModuleGetFunction(self, module, name):
+        return module.launch, module[name.decode()]
+
+    def cuLaunchKernel(self, function, columns, rows, _, block, *rest):
+        (launch, kernel), (*_, stream, (addresses, _), _) = function, rest
+        self.enqueue(stream, lambda: launch(kernel, columns, rows, block, (ctypes.c_void_p * 3)(*addresses)))
 
     def cuGraphLaunch(self, graph, stream):
         self.launched_on.add(stream)
@@ -279,6 +321,7 @@ class StandInGpu:
         self.session_of = cache(onnxruntime.InferenceSession)
         self.tensorrts = {flavour: tensorrt_double(self, flavour) for flavour in VERSIONS}
         monkeypatch.setattr(devices, "find_gpus", lambda: [self.device])
+        monkeypatch.setattr("runtime.backends.cuda_kernels.compile_kernels", lambda source, _: source)
         monkeypatch.setattr(devices, "import_tensorrt", self.tensorrts.get)
 
     def build(self, graph, engine, toolchain, aux_streams=True):

@@ -21,7 +21,7 @@ from runtime.media.folders import list_images
 from runtime.media.interface import FrameSource, SourceFrame, read_one
 from runtime.media.overlap import overlapped
 from runtime.media.pairs import PairedFolder
-from runtime.media.sources import files_of, open_frames
+from runtime.media.sources import files_of, open_frames, topics_of
 from training.recipes import Recipe
 
 LARGEST_VALIDATION = 64
@@ -54,7 +54,9 @@ def fingerprints(scenes: Sequence[Scene]) -> dict[str, str]:
         own = [scene for scene in scenes if scene.source is source]
         files = [*files_of(source), *dict.fromkeys(scene.class_map for scene in own if scene.class_map)]
         hashes = tqdm(overlapped(sha256_of, files), f"Reading {source.path}", len(files), delay=2, leave=False)
-        found[hashlib.sha256(repr((own[0].foggy, list(hashes))).encode()).hexdigest()] = str(source.path)
+        found[hashlib.sha256(repr((own[0].foggy, list(hashes), *topics_of(source))).encode()).hexdigest()] = str(
+            source.path
+        )
     return found
 
 
@@ -64,13 +66,16 @@ def split_scenes(
     foggy: Sequence[Path] = (),
     class_maps: Path | None = None,
     balanced: bool = False,
+    topics: Sequence[str] = (),
 ) -> Split:
     """Holds out the last twentieth of each source: in a drive, scattered frames would have twins in training.
 
     If `balanced`, a small source is repeated, so that each source's share follows the root of its size.
     """
-    sources = [(open_frames(*paths), False) for paths in [*((x,) for x in clean), *paired_folders]]
-    sources += [(open_frames(path), True) for path in foggy]
+    sources = [
+        (open_frames(path, truth, topics), False) for path, truth in [*((x, None) for x in clean), *paired_folders]
+    ]
+    sources += [(open_frames(path, topics=topics), True) for path in foggy]
     maps = {path.stem: path for path in list_images(class_maps)} if class_maps else {}
     split, largest = Split([], []), max(len(source) for source, _ in sources)
     for source, is_foggy in sources:

@@ -7,7 +7,7 @@ import shlex
 from pathlib import Path
 
 from export.sources.conventions import Conventions, add_convention_arguments
-from runtime.arguments import positive_float, positive_int, whole_number
+from runtime.arguments import add_topic_argument, positive_float, positive_int, whole_number
 from runtime.errors import ParityError, require, run_command
 from runtime.frames import parse_size
 
@@ -46,6 +46,7 @@ def main() -> None:
     add_convention_arguments(parser)
     add("--batch", type=positive_int, help="over all processes together")
     add("--workers", type=whole_number, default=0, help="processes that prepare batches; default: none")
+    add_topic_argument(parser)
     args = parser.parse_args()
     if not args.frames and not args.pairs:
         parser.error("give frames with --frames")
@@ -57,6 +58,7 @@ def main() -> None:
         args.out,
         minutes=args.minutes,
         pairs=args.pairs,
+        topics=args.topic,
         weather_kinds=args.weather,
         most_frames=args.most_frames,
         sizes=list(map(parse_size, args.size)),

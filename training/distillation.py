@@ -55,6 +55,7 @@ def distil(
     *,
     minutes: float = 30,
     pairs: Sequence[tuple[str | Path, str | Path]] = (),
+    topics: Sequence[str] = (),
     weather_kinds: Sequence[str] = (),
     most_frames: int = 1000,
     sizes: Sequence[Size] = (),
@@ -76,7 +77,7 @@ def distil(
     if start and not list(start.network.parameters()):
         raise ModelError(f"{student} has no weights to train")
 
-    found = split_scenes(list(map(Path, paths)), [(Path(a), Path(b)) for a, b in pairs])
+    found = split_scenes(list(map(Path, paths)), [(Path(a), Path(b)) for a, b in pairs], topics=topics)
     held_out = max(1, (_FEW if own else LARGEST_VALIDATION) // (1 + len(weather_kinds)))
     scenes = Split(_spread(found.training, most_frames), _spread(found.validation, held_out))
     settings = {

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from runtime.arguments import add_topic_argument
 from runtime.errors import run_command
 from runtime.media.sources import open_frames
 
@@ -18,6 +19,7 @@ def main() -> None:
     parser.add_argument("--clean", type=Path, metavar="DIR|VIDEO", help="clean frames, to put haze, rain and snow on")
     parser.add_argument("--pairs", type=Path, action="append", default=[], nargs=2, metavar=("DEGRADED", "CLEAN"))
     parser.add_argument("--without-attention", action="store_true", help="switch histogram attention off")
+    add_topic_argument(parser)
     args = parser.parse_args()
     if not args.clean and not args.pairs:
         parser.error("give frames with --clean or --pairs")
@@ -32,7 +34,7 @@ def main() -> None:
     pairs = (
         (str(x.path), item.frame, item.clean) for x in sets for item in x.read(range(len(x))) if item.clean is not None
     )
-    synthetic = synthetic_test_frames(open_frames(args.clean)) if args.clean else ()
+    synthetic = synthetic_test_frames(open_frames(args.clean, topics=args.topic)) if args.clean else ()
     frames = tqdm(chain(synthetic, pairs), desc="Scoring", unit="frame")
     for name, found in score(
         without_histogram_attention(network) if args.without_attention else network, frames

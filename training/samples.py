@@ -39,13 +39,13 @@ def pair_of_crops(scene: Scene, side: int, rng: np.random.Generator, stage: Stag
     has_fog, has_particles = rng.random(2) < _CHANCES[stage]
     frames = [item.frame]
     if has_fog and scene.class_map:
-        depth = depth_from_classes(read_image(scene.class_map)[::3, ::3, 0])
-        frames.append(to_frame(stretch(depth, *item.frame.shape[:2])))
+        classes = read_image(scene.class_map)[::3, ::3, 0]
+        frames.append(to_frame(stretch(depth_from_classes(classes), *item.frame.shape[:2])))
     if stage == "veil":
         frame, *depths = _most_of(frames, side, rng)
     else:
         frame, *depths = crop(frames, side, rng, native=rng.random() < (0.5 if stage and not scene.foggy else 0.15))
-    depth = to_field(depths[0]) if depths else None
+    depth: Field | None = to_field(depths[0]) if depths else None
     if scene.foggy:
         frame = to_frame(to_field(frame) * rng.uniform(0.75, 1.05) * rng.uniform(0.95, 1.05, 3))
     else:

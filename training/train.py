@@ -7,7 +7,7 @@ import shlex
 from dataclasses import replace
 from pathlib import Path
 
-from runtime.arguments import positive_float, positive_int, whole_number
+from runtime.arguments import add_topic_argument, positive_float, positive_int, whole_number
 from runtime.errors import run_command
 from training.recipes import RECIPES
 
@@ -42,6 +42,7 @@ def main() -> None:
     add("--save-every", type=positive_int, default=Run.save_every, metavar="STEPS")
     add("--validate-every", type=positive_int, default=Run.validate_every, metavar="STEPS")
     add("--workers", type=whole_number, default=0, help="processes that prepare batches; default: none")
+    add_topic_argument(parser)
     args = parser.parse_args()
     if not args.clean and not args.pairs:
         parser.error("give frames with --clean or --pairs")
@@ -51,7 +52,7 @@ def main() -> None:
     names = ("network", "epochs", "minutes", "batch", "crops", "learning_rate", "seed")
     recipe = replace(RECIPES[args.recipe], minutes=None) if args.epochs else RECIPES[args.recipe]
     recipe = replace(recipe, **{name: vars(args)[name] for name in names if vars(args)[name] is not None})
-    scenes = split_scenes(args.clean, args.pairs, args.foggy, args.class_maps, balanced=recipe.stage is not None)
+    scenes = split_scenes(args.clean, args.pairs, args.foggy, args.class_maps, recipe.stage is not None, args.topic)
     run = Run(recipe, scenes, args.out, args.init, args.precision, args.save_every, args.validate_every, args.workers)
     with this_process() as process:
         initial = run.first_network()[0]

@@ -40,13 +40,15 @@ class Skipped(Exception):
 
 def all_checks(bundle: Path | None = None) -> list[Check]:
     """The quickest and the most telling first."""
-    cuda_code, forms, engines = (f"benchmarks.gpu.{name}" for name in ("cuda_code", "forms", "engines"))
+    cuda_code, live, forms, engines = (f"benchmarks.gpu.{x}" for x in ("cuda_code", "live_code", "forms", "engines"))
     source, needs = (str(bundle.resolve()), ()) if bundle else ("", _BUILD)
     return [
         Check("CUDA graphs on two threads", f"{cuda_code}:two_threads", _CUDA),
         Check("PyTorch arrays", f"{cuda_code}:pytorch_arrays", _CUDA),
         Check("CuPy arrays", f"{cuda_code}:cupy_arrays", (*_CUDA, "cupy")),
         Check("Capture beside a detector", f"{cuda_code}:capture_beside_other_work", _CUDA),
+        Check("Raw frames in every format", f"{live}:every_format", (*_CUDA, "pydantic")),
+        Check("Device frames through the live pipeline", f"{live}:through_the_pipeline", (*_CUDA, "pydantic", *_BUILD)),
         Check("The starter's FP16 form", f"{forms}:starter_in_fp16", ("numpy", "torch", "safetensors")),
         *(
             Check(

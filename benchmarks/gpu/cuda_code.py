@@ -19,10 +19,10 @@ from runtime.backends.device_arrays import DeviceArray, stream_handle, view_of
 from runtime.bundle.formats import Formats
 from runtime.frames import Frame, Size
 
-_SIZE, _SHAPE = Size(1280, 720), (720, 1280, 3)
+SIZE, _SHAPE = Size(1280, 720), (720, 1280, 3)
 
 
-def _frame(seed: int) -> Frame:
+def random_frame(seed: int) -> Frame:
     return np.random.default_rng(seed).integers(256, size=_SHAPE, dtype=np.uint8)
 
 
@@ -52,10 +52,10 @@ class _Inverter:
         return True
 
 
-def _open_runner() -> CudaRunner:
+def open_runner() -> CudaRunner:
     require_torch_cuda()
     with (context := cuda.Context(0)).current():
-        runner = CudaRunner(context, _Inverter(), Formats(), _SIZE, aux_streams=1)
+        runner = CudaRunner(context, _Inverter(), Formats(), SIZE, aux_streams=1)
     if not runner.uses_cuda_graph:
         raise AssertionError("the launches were not captured in a CUDA graph")
     return runner
@@ -69,20 +69,20 @@ def _on_device(runner: CudaRunner, frame: object, out: object, stream: object = 
 def two_threads() -> dict[str, Any]:
     def restore_many(runner: CudaRunner) -> None:
         for seed in range(50):
-            restored, finite = runner.run(frame := _frame(seed), None)
+            restored, finite = runner.run(frame := random_frame(seed), None)
             np.testing.assert_equal((restored, finite), (255 - frame, True))
 
     with ThreadPoolExecutor(2) as pool:
-        list(pool.map(restore_many, [_open_runner(), _open_runner()]))
+        list(pool.map(restore_many, [open_runner(), open_runner()]))
     return {"frames": 100}
 
 
 def pytorch_arrays() -> dict[str, Any]:
     """Packed and padded frames, each still being written on a side stream when it is passed."""
-    runner, side = _open_runner(), torch.cuda.Stream()
+    runner, side = open_runner(), torch.cuda.Stream()
     cases = list(product((1280, 1301), (None, side)))
     for seed, (width, stream) in enumerate(cases):
-        source = torch.from_numpy(_frame(seed)).cuda()
+        source = torch.from_numpy(random_frame(seed)).cuda()
         frame = torch.zeros(720, width, 3, dtype=torch.uint8, device="cuda")[:, :1280]
         torch.cuda.synchronize()
         with torch.cuda.stream(side):
@@ -91,20 +91,20 @@ def pytorch_arrays() -> dict[str, Any]:
                 delay = delay @ delay
             frame.copy_(source)
             _on_device(runner, frame, result := runner.new_result(), stream)
-        np.testing.assert_array_equal(torch.from_dlpack(result).cpu(), 255 - _frame(seed))
+        np.testing.assert_array_equal(torch.from_dlpack(result).cpu(), 255 - random_frame(seed))
     return {"frames": len(cases)}
 
 
 def cupy_arrays() -> dict[str, Any]:
     import cupy
 
-    runner = _open_runner()
+    runner = open_runner()
     with cupy.cuda.Stream(non_blocking=True) as stream:
-        frame, out = cupy.asarray(_frame(0)), cupy.zeros((720, 1301, 3), np.uint8)[:, :1280]
+        frame, out = cupy.asarray(random_frame(0)), cupy.zeros((720, 1301, 3), np.uint8)[:, :1280]
         _on_device(runner, frame, out, stream)
         _on_device(runner, out, result := runner.new_result())
-        np.testing.assert_array_equal(out.get(), 255 - _frame(0))
-        np.testing.assert_array_equal(cupy.asarray(result).get(), _frame(0))
+        np.testing.assert_array_equal(out.get(), 255 - random_frame(0))
+        np.testing.assert_array_equal(cupy.asarray(result).get(), random_frame(0))
     return {"frames": 2}
 
 
@@ -126,8 +126,8 @@ def capture_beside_other_work() -> dict[str, Any]:
         try:
             started.wait(60)
             for seed in range(20):
-                with closing(_open_runner()) as runner:
-                    np.testing.assert_array_equal(runner.run(_frame(seed), None)[0], 255 - _frame(seed))
+                with closing(open_runner()) as runner:
+                    np.testing.assert_array_equal(runner.run(random_frame(seed), None)[0], 255 - random_frame(seed))
         finally:
             done.set()
         return {"captures": 20, "detector_runs": detector.result()}

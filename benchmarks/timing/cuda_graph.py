@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.export.passes import move_to_device_pass
 from torch.utils._pytree import tree_map_only
 
 from export.forms.table import FP32_MODULES, deployable
@@ -24,7 +25,8 @@ def half_form(network: nn.Module, example: Tensor) -> nn.Module:
         module.register_forward_pre_hook(lambda _, inputs: cast(torch.float32, inputs))
         module.register_forward_hook(lambda _, __, result: cast(example.dtype, result))
     with torch.no_grad():
-        return torch.export.export(form, (example,)).module()
+        # The exporter leaves literal tensors on the CPU, and their copies cannot be captured.
+        return move_to_device_pass(torch.export.export(form, (example,)), example.device).module()
 
 
 def captured(network: nn.Module, example: Tensor) -> Callable[[Tensor], Tensor]:

@@ -20,6 +20,7 @@ import numpy as np
 
 from runtime import BackendError
 from runtime.backends.onnx_backend import OnnxRunner
+from runtime.bundle.formats import Formats
 from runtime.frames import Size
 from runtime.live import LivePipeline
 from runtime.media.interface import read_one
@@ -34,7 +35,7 @@ _PEAK_OF_COMMAND = (
 )
 
 
-def small_bundle(folder: Path, size: Size) -> Path:
+def small_bundle(folder: Path, size: Size, formats: Formats | None = None) -> Path:
     import networks
     from export.pipeline.build import build
     from export.pipeline.request import Request
@@ -42,7 +43,9 @@ def small_bundle(folder: Path, size: Size) -> Path:
 
     checkpoint = folder / "small.safetensors"
     checkpoint.write_bytes(networks.serialise(CompactHistoformer(CompactConfig((4,), (0,), (0,)))))
-    return build(Request(folder / str(size), checkpoint, (size,), target="cpu", gate_frames=1)).bundle.path
+    formats = formats or Formats()
+    out = folder / f"{size}-{formats.input}"
+    return build(Request(out, checkpoint, (size,), target="cpu", formats=formats, gate_frames=1)).bundle.path
 
 
 def _milliseconds(step: Callable[[], object]) -> float:

@@ -19,7 +19,7 @@ def take_frames(model: ir.Model, formats: Formats) -> ir.Model:
 
     op = Builder(graph, "input")
     frame = ir.Value(name="frame", type=ir.TensorType(ir.DataType.UINT8), shape=ir.Shape(formats.input_shape(size)))
-    unpack = _unpack_yuv if formats.is_yuv else _unpack_rgb
+    unpack = _unpack_yuv if formats.is_yuv else _demosaic if formats.is_bayer else _unpack_rgb
     reroute(image.uses(), op("Div", unpack(op, op.cast(frame, FLOAT), formats, size), op.constant(255)))
     graph.insert_before(graph[0], op.nodes)
     graph.inputs[0] = frame
@@ -70,6 +70,18 @@ def _unpack_yuv(op: Builder, pixels: ir.Value, formats: Formats, size: Size) -> 
     rgb = op("Conv", yuv, op.constant(matrix[..., None, None]), op.constant(-matrix @ zero))
     # Rounded to whole levels, as the network met them in training and as the reference gets them.
     return op("Round", op("Clip", rgb, op.constant(0), op.constant(255)))
+
+
+def _demosaic(op: Builder, pixels: ir.Value, formats: Formats, size: Size) -> ir.Value:
+    """Bilinear, as OpenCV's is. Each 4x4 window gives the colours of its inner 2x2, and the border repeats them."""
+    kernel = np.zeros((3, 2, 2, 4, 4), np.float32)
+    for channel, row, column in np.ndindex(3, 2, 2):
+        for down, right in (taps := formats.bayer_taps(1 + row, 1 + column, channel)):
+            kernel[channel, row, column, 1 + row + down, 1 + column + right] = 1 / len(taps)
+    mosaic = op("Reshape", pixels, [1, 1, size.height, size.width])
+    cells = op("Conv", mosaic, op.constant(kernel.reshape(12, 1, 4, 4)), op.constant([0.5] * 12), strides=[2, 2])
+    inner = op("DepthToSpace", op("Floor", cells), blocksize=2, mode="CRD")
+    return op("Pad", inner, [0, 0, 1, 1, 0, 0, 1, 1], mode="edge")
 
 
 def _pack(op: Builder, result: ir.Value, formats: Formats) -> ir.Value:

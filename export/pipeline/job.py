@@ -104,7 +104,7 @@ def prepare(request: Request) -> Job:
     if request.candidate not in (None, precision, CAREFUL, "fp16" if precision == "int8" else None):
         raise FairweatherError(f"a build in {precision} has no candidate {request.candidate}")
     source = open_source(request.checkpoint, request.conventions)
-    frames = UserFrames(open_frames(request.frames, request.ground_truth)) if request.frames else None
+    frames = UserFrames(open_frames(request.frames, request.ground_truth, request.topics)) if request.frames else None
     if frames and precision == "int8" and plan is None:
         frames.require_variety()
 

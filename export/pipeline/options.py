@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from export.pipeline.request import CHOICES, DEFAULT_GATE_FRAMES, MOST_GATE_FRAMES, Request
 from export.sources.conventions import Conventions, add_convention_arguments
-from runtime.arguments import positive_float
+from runtime.arguments import add_topic_argument, positive_float
 from runtime.bundle.formats import Formats
 from runtime.errors import FairweatherError
 from runtime.frames import parse_size
@@ -36,6 +36,7 @@ def add_build_arguments(parser: argparse.ArgumentParser) -> None:
     choose("--sort", "default: auto, the fastest lowering that passes the gate")
     choose("--candidate", "make the engine from this graph; default: the fastest that passes on the GPU")
     add("--frames", type=Path, metavar="DIR|VIDEO", help="your own frames, for calibration and the gate")
+    add_topic_argument(parser, argparse.SUPPRESS)
     add("--keep-frames", action="store_true", help="store three of them in the bundle, in place of built-in goldens")
     add("--ground-truth", type=Path, metavar="DIR", help="clean frames that match --frames by name")
     add("--gate-frames", type=int, metavar="N", help=f"1 to {MOST_GATE_FRAMES}; default: {DEFAULT_GATE_FRAMES}")
@@ -63,6 +64,7 @@ def make_request(model: str | Path | nn.Module, out: str | Path, options: dict[s
     if not (formats := Formats(**chosen)).is_yuv and {"yuv_matrix", "yuv_range"} & set(chosen):
         raise FairweatherError("--yuv-matrix and --yuv-range need a YUV --input-format")
     stated, sizes = frozenset(options), tuple(map(parse_size, options.pop("size", ())))
+    options["topics"] = tuple(options.pop("topic", ()))
     if "work_size" in options:
         options["work_size"] = parse_size(options["work_size"])
     conventions = Conventions.taken_from(options)
@@ -89,7 +91,7 @@ def _words(name: str, value: Any) -> Iterator[str]:
         yield from (option, *(f" {x}" for x in value))  # With the space, -1e3 is no option.
     elif is_sequence and name.endswith("size") and any(isinstance(x, Integral) for x in value):
         yield f"{option}={'x'.join(map(str, value))}"
-    elif is_sequence and name == "size":
-        yield from (word for size in value for word in _words(name, size))
+    elif is_sequence and name in ("size", "topic"):
+        yield from (word for each in value for word in _words(name, each))
     else:
         yield f"{option}={value}"

@@ -48,6 +48,7 @@ class Request:
     sort: SortChoice = "auto"
     formats: Formats = field(default_factory=Formats)
     frames: Path | None = None
+    topics: tuple[str, ...] = ()
     #: Whether the bundle's goldens are those frames, and not built-in ones.
     keep_frames: bool = False
     ground_truth: Path | None = None

@@ -15,6 +15,7 @@ def _distil_command(bundle: Bundle, request: Request) -> str:
     sizes = [word for graph in bundle.manifest.graphs for word in ("--size", graph.size)]
     sizes += ["--work-size", request.work_size] if request.work_size else []
     words = [request.checkpoint, "--frames", request.frames or "YOUR_FRAMES", "--student", "same", *sizes]
+    words += [word for topic in request.topics for word in ("--topic", topic)]
     return f"python -m training.distil {shlex.join(map(str, words))} --out tuned"
 
 

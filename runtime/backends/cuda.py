@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from runtime.backends.device_arrays import DeviceArray
 from runtime.errors import BackendError, install_hint
 
 try:
@@ -73,6 +74,24 @@ class DeviceMemory:
     def __init__(self, context: Context, size: int) -> None:
         self.address, self.size = int(call("cuMemAlloc", size)), size
         context.release_with(self, "cuMemFree", self.address)
+
+
+class ArrayPool:
+    """Device arrays of one shape. An array's memory is reused once all have dropped it, and not before."""
+
+    def __init__(self, context: Context, shape: tuple[int, ...], dtype: DTypeLike) -> None:
+        self._context, self._shape, self._dtype = context, shape, np.dtype(dtype)
+        self._spare: list[DeviceMemory] = []
+
+    def take(self) -> DeviceArray:
+        try:
+            memory = self._spare.pop()
+        except IndexError:
+            with self._context.current():
+                memory = DeviceMemory(self._context, math.prod(self._shape) * self._dtype.itemsize)
+        array = DeviceArray(memory.address, self._shape, self._dtype, self._context.index)
+        weakref.finalize(array, self._spare.append, memory)
+        return array
 
 
 def pinned_array(context: Context, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:

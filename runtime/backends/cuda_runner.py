@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import weakref
 from typing import Any
 
 import numpy as np
@@ -30,7 +29,7 @@ class CudaRunner:
         self._frame = cuda.Buffer(context, formats.input_shape(size), np.uint8)
         self._restored = cuda.Buffer(context, formats.output_shape(size.times(scale)), formats.output_dtype)
         self._finite = cuda.Buffer(context, (1,), np.int32)
-        self._spare_results: list[cuda.DeviceMemory] = []
+        self._results = cuda.ArrayPool(context, self._restored.host.shape, formats.output_dtype)
         for name, buffer in (("frame", self._frame), ("restored", self._restored), ("finite", self._finite)):
             if not execution.set_tensor_address(name, buffer.address):
                 raise BackendError(f"the engine has no tensor {name!r}")
@@ -69,20 +68,12 @@ class CudaRunner:
         return bool(self._finite.host[0])
 
     def new_result(self) -> DeviceArray:
-        """An array for a result. Its memory is reused once the caller has dropped it, and not before."""
-        like = self._restored.host
-        if not self._spare_results:
-            with self._context.current():
-                self._spare_results.append(cuda.DeviceMemory(self._context, like.nbytes))
-        memory = self._spare_results.pop()
-        result = DeviceArray(memory.address, like.shape, like.dtype, self._context.index)
-        weakref.finalize(result, self._spare_results.append, memory)
-        return result
+        return self._results.take()
 
     def close(self) -> None:
         with self._context.current():
             self._graph = self._execution = None
-            del self._stream, self._aux_streams, self._spare_results, self._frame, self._restored, self._finite
+            del self._stream, self._aux_streams, self._results, self._frame, self._restored, self._finite
 
     def _launch(self, stream: int) -> None:
         if self._graph:

@@ -25,7 +25,7 @@ class _DLTensor(ctypes.Structure):
         ("ndim", ctypes.c_int32),
         ("code", ctypes.c_uint8),
         ("bits", ctypes.c_uint8),
-        ("runners", ctypes.c_uint16),
+        ("lanes", ctypes.c_uint16),
         ("shape", ctypes.POINTER(ctypes.c_int64)),
         ("strides", ctypes.POINTER(ctypes.c_int64)),
         ("byte_offset", ctypes.c_uint64),
@@ -103,7 +103,7 @@ class DeviceArray:
     """A finished result on the GPU, for `torch.from_dlpack`, `cupy.asarray` and their like."""
 
     def __init__(self, address: int, shape: tuple[int, ...], dtype: np.dtype[Any], device: int) -> None:
-        self.shape, self.dtype, self.device = shape, dtype, device
+        self.address, self.shape, self.dtype, self.device = address, shape, dtype, device
         self._layout = {"shape": shape, "typestr": dtype.str, "data": (address, False), "strides": None, "version": 3}
 
     @property

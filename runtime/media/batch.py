@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import math
 import os
+import uuid
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, suppress
 from itertools import chain, count
@@ -41,10 +42,12 @@ class Batch:
         # An engine that is added later, or another machine's, gives the same results within the gate's budget.
         manifest = restorer.bundle.manifest
         graphs = [manifest.files[name] for name in (manifest.weights, *(graph.onnx for graph in manifest.graphs))]
-        self.method = hashlib.sha256(repr((graphs, fit, compare)).encode()).hexdigest()
+        self._options = graphs, fit, compare
+        #: In the names of its unfinished files.
+        self.tag = uuid.uuid4().hex
 
     def run(self, tasks: Sequence[Task]) -> Generator[Outcome, None, None]:
-        """Several images at once; then each video, whose own frames overlap."""
+        """Several images at once; then each video or recording, whose own frames overlap."""
         with closing(overlapped(self.do, (x for x in tasks if isinstance(x.source, ImageFile)))) as outcomes:
             yield from outcomes
         yield from (self.do(task) for task in tasks if not isinstance(task.source, ImageFile))
@@ -52,7 +55,7 @@ class Batch:
     def do(self, task: Task) -> Outcome:
         source = task.source.path
         try:
-            if any(entry.stopped_after is None for entry in self._own_entries(task.target, source)):
+            if any(entry.stopped_after is None for entry in self._own_entries(task.target, task)):
                 return Outcome(source, Fate.ALREADY_DONE)
             self._require_free(task)
             self._restore(task)
@@ -70,12 +73,16 @@ class Batch:
             self._cameras.put(camera)
         return np.hstack([enlarge(picture, self.restorer.scale), restored]) if self.compare else restored
 
-    def _own_entries(self, path: Path, source: Path) -> list[Entry]:
+    def _method(self, task: Task) -> str:
+        return hashlib.sha256(repr((*self._options, *task.source.topics)).encode()).hexdigest()
+
+    def _own_entries(self, path: Path, task: Task) -> list[Entry]:
         """Those by which the file is this input's result, whole or not, with this bundle and these options."""
-        return [x for x in self.ledger.entries_of(path) if x.method == self.method and x.source.matches(source)]
+        method = self._method(task)
+        return [x for x in self.ledger.entries_of(path) if x.method == method and x.source.matches(task.source.path)]
 
     def _require_free(self, task: Task) -> None:
-        if self.overwrite or not os.path.lexists(task.target) or self._own_entries(task.target, task.source.path):
+        if self.overwrite or not os.path.lexists(task.target) or self._own_entries(task.target, task):
             return
         what = "is no result of this command, or was changed since"
         for entry in self.ledger.entries_of(task.target):
@@ -91,10 +98,12 @@ class Batch:
         def record(new: Path, place: Path, stopped_after: int | None) -> None:
             names = {"name": self.ledger.name_of(place), "source_name": as_text(source)}
             self.ledger.add(
-                Entry(**names, result=Stamp.of(new), source=stamp, method=self.method, stopped_after=stopped_after)
+                Entry(
+                    **names, result=Stamp.of(new), source=stamp, method=self._method(task), stopped_after=stopped_after
+                )
             )
 
-        with hidden_beside(task.target) as new:
+        with hidden_beside(task.target, self.tag) as new:
             try:
                 task.source.rewrite(new, self._change)
             except Incomplete as stop:
@@ -110,13 +119,13 @@ class Batch:
             self._require_free(task)  # Again, as a video can take hours.
             record(new, task.target, None)
             put_in_place(new, task.target)
-        if self._own_entries(part := next(_names_for_a_part(task.target)), source):
+        if self._own_entries(part := next(_names_for_a_part(task.target)), task):
             part.unlink()
 
     def _place_for_a_part(self, task: Task, frames: int) -> tuple[Path, bool]:
         """The first name that is free or holds an earlier part of the same result; and whether that part is longer."""
         for place in chain([task.target], _names_for_a_part(task.target)):
-            parts = [x.stopped_after for x in self._own_entries(place, task.source.path) if x.stopped_after]
+            parts = [x.stopped_after for x in self._own_entries(place, task) if x.stopped_after is not None]
             if parts or not os.path.lexists(place):
                 return place, max(parts, default=0) > frames
         raise AssertionError("the names have no end")

@@ -129,6 +129,8 @@ def _save(path: Path, frame: Frame, **options: Any) -> None:
 class ImageFile:
     """A picture, the pages of a TIFF, or an animation."""
 
+    topics: tuple[str, ...] = ()
+
     def __init__(self, path: Path) -> None:
         self.path = path
 

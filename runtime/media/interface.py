@@ -43,6 +43,9 @@ class FrameSource(Protocol):
 class MediaFile(FrameSource, Protocol):
     """A source that is one file, and can be written again with other frames."""
 
+    #: Those that are taken from a recording. Other files have none.
+    topics: tuple[str, ...]
+
     @property
     def result_suffix(self) -> str:
         """Of the kind of file that it is written as."""

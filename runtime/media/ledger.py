@@ -56,8 +56,12 @@ class Ledger:
 
     def __init__(self, out: Path) -> None:
         self.out, self._own_file, self._lock = out, out / FOLDER / f"{uuid.uuid4().hex}.jsonl", threading.Lock()
+        self.read()
+
+    def read(self) -> None:
+        """Again, for what other processes have added."""
         self._entries: dict[str, list[Entry]] = defaultdict(list)
-        for line in (line for file in (out / FOLDER).glob("*.jsonl") for line in file.read_bytes().splitlines()):
+        for line in (line for file in (self.out / FOLDER).glob("*.jsonl") for line in file.read_bytes().splitlines()):
             with suppress(ValidationError):  # A process was killed as it wrote, before its result took its place.
                 entry = Entry.model_validate_json(line)
                 self._entries[entry.name].append(entry)

@@ -17,20 +17,23 @@ from runtime.media.folders import list_files
 from runtime.media.images import ImageFile, has_image_suffix
 from runtime.media.interface import FrameSource, MediaFile, SourceFrame
 from runtime.media.pairs import PairedFolder, find_pairs
+from runtime.media.recordings import is_of_a_recording
 
 logger = logging.getLogger("fairweather.runtime")
 
 
-def open_frames(path: Path, ground_truth: Path | None = None) -> FrameSource:
-    """An image, a video, or a folder of them."""
+def open_frames(path: Path, ground_truth: Path | None = None, topics: Sequence[str] = ()) -> FrameSource:
+    """An image, a video, a recording, or a folder of them. `topics` are those to take from a recording."""
     if not path.exists():
         raise FrameError(f"{path} does not exist")
     if ground_truth and not path.is_dir():
         raise FrameError(f"{path} must be a folder, since frames are paired with their ground truth by name")
     if ground_truth:
         return PairedFolder(path, find_pairs(path, ground_truth))
-    if (source := MediaFolder(path) if path.is_dir() else open_file(path)) is None:
-        raise FrameError(f"{path} is no image or video" + ("" if is_installed("av") else f"; {without_pyav()}"))
+    if (source := MediaFolder(path, topics) if path.is_dir() else open_file(path, topics)) is None:
+        raise FrameError(
+            f"{path} is no image, video or recording of images" + ("" if is_installed("av") else f"; {without_pyav()}")
+        )
     return source
 
 
@@ -38,10 +41,16 @@ def without_pyav() -> str:
     return f"videos need PyAV; {install_hint('video')}"
 
 
-def open_file(path: Path) -> MediaFile | None:
+def open_file(path: Path, topics: Sequence[str] = ()) -> MediaFile | None:
     """As Pillow or PyAV finds it; None if it is no media. One that only its name calls media fails when it is read."""
     if path.exists() and not path.is_file():  # A pipe or a device would never end.
         return None
+    if is_of_a_recording(path):
+        if not is_installed("rosbags"):
+            raise FrameError(f"{path}: recordings need rosbags; {install_hint('recordings')}")
+        from runtime.media.recordings.topics import open_recording
+
+        return open_recording(path, topics)
     image, named = ImageFile(path), (mimetypes.guess_type(path.name)[0] or "").partition("/")[0]
     if image.format and has_image_suffix(path):
         return image
@@ -59,16 +68,17 @@ def open_file(path: Path) -> MediaFile | None:
 
 
 class MediaFolder:
-    """The frames of the images and videos in a folder and below it, by name."""
+    """The frames of the images, videos and recordings in a folder and below it, by name."""
 
-    def __init__(self, path: Path) -> None:
-        opened = {file: open_file(file) for file in tqdm(list_files(path), f"Listing {path}", delay=2, leave=False)}
+    def __init__(self, path: Path, topics: Sequence[str] = ()) -> None:
+        opened = {x: open_file(x, topics) for x in tqdm(list_files(path), f"Listing {path}", delay=2, leave=False)}
         self.path, self._sources = path, [source for source in opened.values() if source is not None]
         if not self._sources:
             raise FrameError(f"{path} holds no frames")
         if others := [file.name for file, source in opened.items() if source is None]:
             logger.info(f"{path}: left out {len(others)} files that are no image or video, such as {others[0]}")
         self.files = [source.path for source in self._sources]
+        self.topics = tuple(sorted({topic for source in self._sources for topic in source.topics}))
         self._starts = [0, *accumulate(map(len, self._sources))]
 
     def __len__(self) -> int:
@@ -90,3 +100,7 @@ class MediaFolder:
 
 def files_of(source: FrameSource) -> list[Path]:
     return source.files if isinstance(source, MediaFolder | PairedFolder) else [source.path]
+
+
+def topics_of(source: FrameSource) -> tuple[str, ...]:
+    return getattr(source, "topics", ())

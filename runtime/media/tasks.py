@@ -14,6 +14,7 @@ from runtime.errors import FrameError
 from runtime.media.folders import list_files
 from runtime.media.interface import MediaFile
 from runtime.media.ledger import Ledger
+from runtime.media.recordings import is_recording_folder
 from runtime.media.sources import open_file
 
 
@@ -37,13 +38,13 @@ class Outcome:
     reason: str = ""
 
 
-def plan_tasks(inputs: Sequence[Path], ledger: Ledger) -> tuple[list[Task], list[Outcome]]:
+def plan_tasks(inputs: Sequence[Path], ledger: Ledger, topics: Sequence[str] = ()) -> tuple[list[Task], list[Outcome]]:
     """The tasks, and the outcome of each file that has none. A result keeps its input's stem and subfolder."""
     places, out = _places(inputs, ledger), ledger.out
     wished, outcomes = [], []
     for path, place in tqdm(places.items(), "Listing", unit="file", delay=2, leave=False):
         try:
-            if (source := open_file(path)) is None:
+            if (source := open_file(path, topics)) is None:
                 outcomes.append(Outcome(path, Fate.NOT_MEDIA))
             else:
                 wished.append((source, out / place.with_suffix(source.result_suffix)))
@@ -75,13 +76,14 @@ def _places(inputs: Sequence[Path], ledger: Ledger) -> dict[Path, Path]:
             raise FrameError(f"{given} does not exist")
         folder = given if given.is_dir() else given.parent
         root = folder.resolve()
+        own_name = root.name if given.is_dir() and is_recording_folder(given) else ""  # Its files belong together.
         for path in list_files(given) if given.is_dir() else [given]:
             if (real := path.parent.resolve() / path.name).is_relative_to(out):
                 if not root.is_relative_to(out) and ledger.knows(ledger.out / real.relative_to(out)):
                     continue  # An earlier result, in an --out that lies within the input.
                 if out.is_relative_to(root):
                     raise FrameError(f"{out} holds the input {path}, which could be replaced; choose another --out")
-            places.setdefault(path.absolute(), (path, path.relative_to(folder)))
+            places.setdefault(path.absolute(), (path, own_name / path.relative_to(folder)))
     if not places:
         raise FrameError(f"{', '.join(map(str, inputs))} holds no files")
     return dict(places.values())

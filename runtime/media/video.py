@@ -42,6 +42,8 @@ def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
 
 
 class VideoFile:
+    topics: tuple[str, ...] = ()
+
     def __init__(self, path: Path) -> None:
         self.path = path
 

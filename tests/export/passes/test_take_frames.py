@@ -71,16 +71,28 @@ def test_yuv_colours_match_ffmpeg(matrix, space, yuv_range, levels):
         )
 
 
-@pytest.mark.parametrize("name", ["nv12", "yuyv", "uyvy"])
-def test_yuv_bundles_build_in_tensorrt(name, tmp_path):
+@pytest.mark.parametrize("order", ["rggb", "bggr", "grbg", "gbrg"])
+def test_bayer_matches_opencv_to_the_last_level(order):
+    formats, frame = Formats(f"bayer_{order}"), np.random.default_rng(0).integers(256, size=SMALL[::-1], dtype=np.uint8)
+    expected = cv2.cvtColor(frame, getattr(cv2, f"COLOR_Bayer{order.upper()}2RGB"))
+    np.testing.assert_array_equal(run(lambda x: x + 0, frame, formats)[0], expected)
+    np.testing.assert_array_equal(formats.input_to_rgb(frame), expected)
+    np.testing.assert_array_equal(formats.rgb_to_input(expected)[1:-1, 1:-1], frame[1:-1, 1:-1])
+
+
+@pytest.mark.parametrize("name", ["nv12", "yuyv", "uyvy", "bayer_grbg"])
+def test_cameras_formats_build_in_tensorrt(name, tmp_path):
     bundle = build_module(
         halve_red(), tmp_path / "b", formats=Formats(name, "tensor"), target="rtx3090", tensorrt="rtx"
     )
     assert bundle.manifest.graphs[0].engines
 
 
-@pytest.mark.parametrize(("name", "size"), [("nv12", Size(64, 47)), ("nv12", Size(63, 48)), ("yuyv", Size(63, 48))])
-def test_odd_sizes_are_refused_for_yuv(name, size, tmp_path):
+@pytest.mark.parametrize(
+    ("name", "size"),
+    [("nv12", Size(64, 47)), ("nv12", Size(63, 48)), ("yuyv", Size(63, 48)), ("bayer_rggb", Size(64, 47))],
+)
+def test_odd_sizes_are_refused_where_pixels_share_colour(name, size, tmp_path):
     with pytest.raises(FrameError, match=f"{name} needs an even width"):
         build_module(halve_red(), tmp_path / "b", formats=Formats(name), sizes=(size,))
 

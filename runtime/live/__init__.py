@@ -1,0 +1,6 @@
+"""Frames go in at the cameras' pace, and come out in order: restored, or else raw and marked."""
+
+from runtime.live.pipeline import LivePipeline
+from runtime.live.results import Result, Statistics
+
+__all__ = ["LivePipeline", "Result", "Statistics"]

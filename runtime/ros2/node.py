@@ -1,0 +1,136 @@
+"""Images in on each camera's topic, and out on its sibling, with the same header."""
+
+from __future__ import annotations
+
+import array
+import threading
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import numpy as np
+from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
+from rclpy.callback_groups import MutuallyExclusiveCallbackGroup
+from rclpy.node import Node
+from rclpy.qos import qos_profile_sensor_data
+from rclpy.task import Future
+from sensor_msgs.msg import Image
+from std_srvs.srv import Trigger
+
+from runtime.errors import BundleError, FairweatherError, FrameError
+from runtime.live import LivePipeline, Result
+from runtime.restorer import Restorer
+from runtime.ros2.parameters import declare_parameters
+from runtime.ros2.reports import camera_report, frame_report, refusal_report, report
+from runtime.ros_images import pixels_of, restored_topic
+
+
+class _Outlet:
+    """One camera's publishers."""
+
+    def __init__(self, node: Node, topic: str, encoding: str) -> None:
+        self._images = node.create_publisher(Image, restored_topic(topic), qos_profile_sensor_data)
+        self.statuses = node.create_publisher(DiagnosticArray, f"{restored_topic(topic)}/status", 10)
+        # Used again for each frame: publishing copies it, and new memory of this size is slow.
+        self._image = Image(encoding=encoding)
+
+    def publish(self, result: Result) -> None:
+        image, frame = self._image, result.frame
+        if len(image.data) != frame.size:
+            image.data = array.array("B", bytes(frame.size))
+        image.height, image.width = frame.shape[:2]
+        image.header, image.step = result.timestamp, 3 * image.width
+        np.copyto(np.frombuffer(image.data, np.uint8).reshape(frame.shape), frame)
+        self._images.publish(image)
+        self.statuses.publish(frame_report(result))
+
+
+class RestoreNode(Node):
+    def __init__(self, **options: Any) -> None:
+        super().__init__("fairweather", **options)
+        given = declare_parameters(self)
+        try:
+            topics = list(dict.fromkeys(self.resolve_topic_name(topic) for topic in given.cameras))
+        except RuntimeError as error:
+            raise FairweatherError(f"the parameter cameras has a name that is no topic's: {error}") from error
+        with ExitStack() as opened:
+            self._restorer = restorer = opened.enter_context(Restorer(given.bundle, given.backend, given.device))
+            if restorer.formats.output == "tensor":
+                raise BundleError(f"{given.bundle} gives tensors, which an Image cannot hold; use --output-format rgb")
+            self._live = opened.enter_context(
+                LivePipeline(
+                    restorer,
+                    given.deadline or None,
+                    given.queue_size,
+                    cameras=topics,
+                    clear_below=given.clear_below or None,
+                    probe_every=given.probe_every,
+                    most_change=given.most_change or None,
+                )
+            )
+            self._outlets = {topic: _Outlet(self, topic, f"{restorer.formats.output}8") for topic in topics}
+            self._opened = opened.pop_all()
+        self._bundle, self._refusals = given.bundle, dict[str, str]()
+        self._reported = {topic: self._live.statistics(topic) for topic in topics}
+        self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", 10)
+        self.create_timer(1.0, self._diagnose)
+        self.create_service(Trigger, "~/swap", self._swap, callback_group=MutuallyExclusiveCallbackGroup())
+        self._publishing = [threading.Thread(target=self._publish, args=(x,), daemon=True) for x in topics]
+        for topic, thread in zip(topics, self._publishing, strict=True):
+            self.create_subscription(Image, topic, partial(self._take, topic), qos_profile_sensor_data)
+            thread.start()
+            self.get_logger().info(f"Restoring {topic} to {restored_topic(topic)}")
+
+    def close(self) -> None:
+        self._opened.close()
+        for thread in self._publishing:
+            thread.join()
+        self.destroy_node()
+
+    def _take(self, topic: str, image: Any) -> None:
+        try:
+            pixel_format, frame = pixels_of(image)
+            if pixel_format != (taken := self._restorer.formats.input):
+                raise FrameError(f"it is {image.encoding}, and the bundle was built with --input-format {taken}")
+            self._live.submit(frame, image.header, topic, copy=False)
+        except FrameError as error:
+            self._refusals[topic] = str(error)
+            self._outlets[topic].statuses.publish(refusal_report(topic, image.header, str(error)))
+
+    def _publish(self, topic: str) -> None:
+        while result := self._live.get(camera=topic):
+            try:
+                self._outlets[topic].publish(result)
+            except RuntimeError as error:
+                if self.context.ok():
+                    self._refusals[topic] = f"publishing failed: {error}"
+
+    def _diagnose(self) -> None:
+        name, message = self.get_fully_qualified_name(), DiagnosticArray()
+        message.header.stamp = self.get_clock().now().to_msg()
+        message.status.append(
+            report(name, DiagnosticStatus.OK, "OK", bundle=self._bundle, backend=self._restorer.backend)
+        )
+        for topic, before in self._reported.items():
+            self._reported[topic] = now = self._live.statistics(topic)
+            if refusal := self._refusals.pop(topic, None):
+                self.get_logger().error(f"{topic}: {refusal}")
+            message.status.append(camera_report(f"{name}: {topic}", now, before, refusal))
+        self._diagnostics.publish(message)
+
+    async def _swap(self, _: Any, response: Any) -> Any:
+        """On a thread, so that frames go on while the bundle is proved."""
+        bundle, done = str(self.get_parameter("bundle").value), Future(executor=self.executor)
+
+        def swap() -> None:
+            try:
+                self._live.swap(bundle)
+                self._restorer.close()
+                self._bundle, response.success, response.message = bundle, True, f"Serving {bundle}"
+            except Exception as error:  # Whatever it was, the caller needs an answer.
+                response.message = f"{error}. Still serving {self._bundle}"
+            done.set_result(None)
+
+        threading.Thread(target=swap, daemon=True).start()
+        await done
+        return response

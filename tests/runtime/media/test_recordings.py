@@ -1,0 +1,198 @@
+import shutil
+import sqlite3
+import tracemalloc
+from contextlib import closing
+from io import BytesIO
+
+import cv2
+import numpy as np
+import pytest
+from PIL import Image
+
+import export
+from runtime import FrameError
+from runtime.media.sources import open_file, open_frames
+from tests.helpers import command, halve_red, noise, red_halved, refusal, run_main, shared, snapshot
+from tests.recordings import COMPRESSED, TEXT, drive, image, read_recording, write_recording
+
+KINDS = ["bag", "mcap", "db3"]
+CAMERA, RESTORED = "/front/image_raw", "/front/image_raw_restored"
+
+
+@pytest.fixture
+def restore(red_halver, tmp_path):
+    def run(source, *options, out="out #1?"):
+        run_main("runtime.restore", red_halver(), source, "--backend", "cpu", "--out", tmp_path / out, *options)
+        return tmp_path / out / source.name
+
+    return run
+
+
+def file_of(recording, kind):
+    return recording if kind == "bag" else next(recording.glob(f"*.{kind}"))
+
+
+def originals(topics):
+    return {name: [x[:2] for x in messages] for name, messages in topics.items() if "restored" not in name}
+
+
+@pytest.mark.parametrize("compressed", [False, True])
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_result_has_every_message_and_the_restored_frames_with_their_stamps(kind, compressed, restore, tmp_path):
+    source = write_recording(tmp_path / "drive", kind, compressed=compressed)
+    before, after = read_recording(source), read_recording(restore(source))
+    assert originals(after) == originals(before) and len(after[RESTORED]) == 8
+    for index, ((time, _, raw), (new_time, _, new)) in enumerate(zip(before[CAMERA], after[RESTORED], strict=True)):
+        assert (new_time, new.header, new.encoding) == (time, raw.header, "rgb8")
+        np.testing.assert_array_equal(new.data.reshape(new.height, new.width, 3), red_halved(noise(seed=index)))
+    frames = open_frames(source)
+    assert len(frames) == 8 and all(
+        np.array_equal(x.frame, noise(seed=i)) for i, x in zip([0, 5, 7], frames.read([0, 5, 7]), strict=True)
+    )
+
+
+@pytest.mark.parametrize("kind", ["mcap", "db3"])
+def test_a_file_by_itself_gives_a_file(kind, restore, tmp_path):
+    source = shutil.copy(file_of(write_recording(tmp_path / "drive", kind), kind), tmp_path / f"a?b%20#.{kind}")
+    result = restore(source)
+    assert len(read_recording(result.rename(tmp_path / f"plain.{kind}"))[RESTORED]) == 8
+    assert {path.name for path in result.parent.iterdir()} == {".restored"}
+
+
+@pytest.mark.parametrize(("kind", "compressed"), [*((x, False) for x in KINDS), ("bag", True), ("mcap", True)])
+def test_a_recording_that_was_cut_short_keeps_what_it_has(kind, compressed, restore, tmp_path):
+    whole = file_of(write_recording(tmp_path / "drive", kind, frames=20, compressed=compressed), kind)
+    (source := tmp_path / f"cut.{kind}").write_bytes(whole.read_bytes()[: whole.stat().st_size * 2 // 3])
+    with pytest.raises(FrameError, match="cut short"):
+        restore(source, out="out")
+    kept, expected = read_recording(tmp_path / "out" / source.name), originals(read_recording(whole))
+    assert 10 <= len(kept[RESTORED]) == len(kept[CAMERA]) == len(open_frames(source)) < 20
+    assert originals(kept) == {name: messages[: len(kept[name])] for name, messages in expected.items()}
+
+
+def test_a_database_of_humble_with_its_last_messages_in_the_log(restore, tmp_path):
+    path = file_of(write_recording(tmp_path / "drive", "db3"), "db3")
+    with closing(sqlite3.connect(path)) as database:
+        database.executescript(
+            """DROP TABLE message_definitions; ALTER TABLE topics DROP COLUMN type_description_hash;
+            UPDATE topics SET type = 'own_msgs/msg/Unknown' WHERE name = '/status'; PRAGMA journal_mode = WAL;
+            INSERT INTO messages (topic_id, timestamp, data) SELECT topic_id, timestamp + 9e9, data FROM messages"""
+        )
+        for suffix in ("", "-wal"):
+            shutil.copy(f"{path}{suffix}", tmp_path / f"crashed.db3{suffix}")
+    with closing(sqlite3.connect(restore(tmp_path / "crashed.db3"))) as database:
+        counts = database.execute("SELECT name, count(*) FROM messages JOIN topics ON topic_id = topics.id GROUP BY 1")
+        assert dict(counts) == dict.fromkeys([*drive(0), RESTORED], 16)
+
+
+def two_cameras(index):
+    return {**drive(index), "/rear/image_raw": image(noise(seed=50)), "/ir": image(noise()[..., 0], "mono8")}
+
+
+def test_an_unclear_choice_lists_the_topics(restore, tmp_path):
+    source = write_recording(tmp_path / "drive", "mcap", two_cameras)
+    with pytest.raises(
+        FrameError, match=r"(?s)--topic.*/front/depth  \(16UC1, which cannot.*/rear/image_raw  \(rgb8, 64x48"
+    ):
+        restore(source)
+    for topic in ("/front/depth", "/status", "/none"):
+        with pytest.raises(FrameError, match=f"no pictures on {topic}"):
+            open_frames(source, topics=[CAMERA, topic])
+    both = read_recording(restore(source, "--topic", "rear/image_raw", "--topic", "/ir", out="out"))
+    assert {x: both[x][0][2].encoding for x in both if "restored" in x} == {
+        "/rear/image_raw_restored": "rgb8",
+        "/ir_restored": "mono8",
+    }
+    done = snapshot(tmp_path / "out")
+    with pytest.raises(FrameError, match="other options"):
+        restore(source, "--topic", CAMERA, out="out")
+    with pytest.raises(FrameError, match="has /ir_restored already"):
+        restore(tmp_path / "out" / "drive" / "drive.mcap", "--topic", "/ir", out="again")
+    assert snapshot(tmp_path / "out") == done
+
+
+def compressed_image(pixels, codec, format):
+    Image.fromarray(pixels).save(file := BytesIO(), codec, quality=100)
+    return COMPRESSED, {"format": format, "data": np.frombuffer(file.getvalue(), np.uint8)}
+
+
+ORANGE = np.full_like(noise(), (200, 100, 50))
+MOSAIC = np.tile(np.uint8([[100, 200], [50, 100]]), (24, 32))
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        image(ORANGE[..., ::-1], "bgr8"),
+        image(cv2.cvtColor(ORANGE, cv2.COLOR_RGB2BGRA), "bgra8", padding=4),
+        image(cv2.cvtColor(ORANGE, cv2.COLOR_RGB2YUV_UYVY), "yuv422"),
+        image(cv2.cvtColor(ORANGE, cv2.COLOR_RGB2YUV_YUYV), "yuv422_yuy2", padding=2),
+        image(MOSAIC, "bayer_grbg8", padding=3),
+        compressed_image(ORANGE, "jpeg", "jpeg"),
+        compressed_image(ORANGE, "png", "rgb8; png compressed bgr8"),
+        compressed_image(ORANGE[..., ::-1], "jpeg", "rgb8; jpeg compressed rgb8"),
+        compressed_image(MOSAIC, "png", "bayer_grbg8; png compressed "),
+    ],
+    ids=lambda x: x[1].get("encoding") or x[1]["format"],
+)
+def test_each_encoding_keeps_its_colours(message, restore, tmp_path):
+    ending = "/compressed" * (message[0] == COMPRESSED)
+    source = write_recording(tmp_path / "drive", "bag", lambda _: {f"/image{ending}": message}, frames=1)
+    (item,) = open_frames(restore(source), topics=[f"/image_restored{ending}"]).read([0])
+    np.testing.assert_allclose(item.frame, red_halved(ORANGE), atol=2)
+
+
+def test_a_bad_frame_costs_no_other_message(restore, tmp_path):
+    source = write_recording(
+        tmp_path / "drive", "bag", lambda i: drive(i) | ({CAMERA: image(noise()[1:])} if i == 2 else {})
+    )
+    with pytest.raises(
+        FrameError, match=f"1 frames could not be restored, the first on {CAMERA} at 3.000 s: the frame is 64x47"
+    ):
+        restore(source, out="out")
+    after = read_recording(tmp_path / "out" / source.name)
+    assert originals(after) == originals(read_recording(source)) and len(after[RESTORED]) == 7
+
+
+@pytest.mark.parametrize("name", ["a.mcap", "a.bag", "a.db3", "a.db3.zstd"])
+def test_what_is_no_recording_is_named(name, tmp_path):
+    (tmp_path / name).write_text("nothing")
+    with pytest.raises(FrameError, match=f"{name} cannot be read: it is no MCAP"):
+        open_frames(tmp_path / name)
+
+
+def test_without_rosbags_it_says_what_to_install(red_halver, tmp_path):
+    source = write_recording(tmp_path / "drive", "bag")
+    assert "[recordings]" in refusal(
+        command("runtime.restore", red_halver(), source, "--out", tmp_path / "out", without=("rosbags",))
+    )
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_it_keeps_nothing_for_each_message(kind, tmp_path):
+    def chatty(index):
+        return {**drive(index), **{f"/can/{x}": (TEXT, {"data": "x" * 500}) for x in range(20)}}
+
+    peaks = []
+    for frames in (100, 400):
+        source = open_file(file_of(write_recording(tmp_path / str(frames), kind, chatty, frames), kind))
+        tracemalloc.start()
+        source.rewrite(tmp_path / f"{frames}-out.{kind}", np.copy)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < peaks[0] + 1e6
+
+
+def test_a_build_takes_its_frames_and_size_from_one(tmp_path):
+    source = write_recording(tmp_path / "drive", "db3", two_cameras)
+    bundle = export.build_bundle(
+        halve_red(), tmp_path / "b", frames=source, topic=[CAMERA], target="cpu", gate_frames=1
+    )
+    assert (graph := bundle.manifest.graphs[0]).size == (64, 48) and graph.private_frames
+
+
+@pytest.mark.parametrize("name", ["raw.bag", "raw-mcap", "compressed.bag", "compressed-mcap"])
+def test_a_robots_own_recordings(name, restore):
+    before = read_recording(source := shared(f"data/recordings/{name}"))
+    after = read_recording(restore(source, "--fit", "resize", out="out"))
+    assert originals(after) == originals(before) and len(after) == len(before) + 1
