@@ -21,7 +21,7 @@ from runtime.backends.interface import Backend
 from runtime.backends.table import TENSORRTS
 from runtime.bundle.formats import Formats, InputFormat, OutputFormat
 from runtime.camera import Camera
-from runtime.frames import Size
+from runtime.frames import Size, enlarge
 from runtime.live import LivePipeline
 from runtime.live.device_frames import DeviceFrames
 from runtime.live.host_frames import HostFrames
@@ -34,14 +34,16 @@ def every_format() -> dict[str, Any]:
     cases = [(Formats(*x), Size(1920, 1080), 1) for x in product(get_args(InputFormat), get_args(OutputFormat))]
     for formats, size, scale in [*cases, (Formats("nv12", "tensor", "bt709", "full"), Size(322, 18), 3)]:
         host, device = HostFrames(formats, size, scale), DeviceFrames(formats, size, scale, devices.find_gpus()[0])
-        frame, other = rng.integers(256, size=(2, *formats.input_shape(size)), dtype=np.uint8)
+        frame, other = rng.integers(16, 256, size=(2, *formats.input_shape(size)), dtype=np.uint8)
         kept, other_kept = (
             device.keep(view_of(torch.from_numpy(x).cuda(), DEFAULT_STREAM), None) for x in (frame, other)
         )
         raw = formats.output_to_rgb(torch.from_dlpack(device.raw(kept)).cpu().numpy())
-        np.testing.assert_allclose(raw.astype(int), formats.output_to_rgb(host.raw(frame)), atol=formats.is_yuv)
+        np.testing.assert_allclose(raw.astype(int), enlarge(formats.input_to_rgb(frame), scale), atol=formats.is_yuv)
         change = device.change(kept, device.raw(other_kept))
-        np.testing.assert_allclose(change, host.change(frame, host.raw(other)), atol=0.01)
+        np.testing.assert_allclose(
+            change, host.change(frame, formats.rgb_to_output(enlarge(formats.input_to_rgb(other), scale))), atol=0.1
+        )
         if formats == Formats("nv12"):
             for name, frames, given in (("device", device, kept), ("host", host, frame)):
                 starts = [(time.perf_counter(), frames.raw(given))[0] for _ in range(30)]

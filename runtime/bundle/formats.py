@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cache
 from itertools import product
 from typing import Any, Literal
 
@@ -20,7 +21,8 @@ YuvRange = Literal["limited", "full"]
 #: The weights of red and blue in luma.
 _LUMA = {"bt601": (0.299, 0.114), "bt709": (0.2126, 0.0722)}
 #: A frame is converted in strips of about this many pixels, which stay in the processor's cache.
-_STRIP = 120_000
+_STRIP = 200_000
+_FRACTION_BITS = 21
 Rows = NDArray[np.intp]
 
 
@@ -89,33 +91,33 @@ class Formats:
         return [(0, 0)] if (0, 0) in taps else taps
 
     def input_to_rgb(self, frame: Frame, rows: Rows | None = None) -> Frame:
-        """All of it, or these rows."""
+        """All of it, or these rows, each even one followed by the next."""
         if not (self.is_yuv or self.is_bayer):
             chosen = frame if rows is None else frame[rows]
             return chosen if self.input == "rgb" else chosen[..., ::-1]
         width, height = self.size_of_input(frame.shape)
         rows = np.arange(height) if rows is None else rows
-        rgb, step = np.empty((len(rows), width, 3), np.uint8), max(2, _STRIP // width)
+        rgb, step = np.empty((len(rows), width, 3), np.uint8), 2 * (_STRIP // width // 2)
         convert = self._from_yuv if self.is_yuv else self._from_bayer
         for first in range(0, len(rows), step):
             convert(frame, rows[first : first + step], rgb[first : first + step])
         return rgb
 
     def _from_yuv(self, frame: Frame, rows: Rows, rgb: Frame) -> None:
-        """With no matrix product, which would start threads of its own."""
+        """In fixed point. A matrix product is as quick, but starts threads that take the CPU from the cameras."""
         if self.input == "nv12":
-            chroma_rows, twins = np.unique(len(frame) * 2 // 3 + rows // 2, return_inverse=True)
-            luma, chroma, repeats = frame[rows], frame[chroma_rows], twins
+            luma, chroma = frame[rows], frame[len(frame) * 2 // 3 + rows[::2] // 2]
         else:
-            luma, chroma, repeats = frame[rows, :, self.luma_byte], frame[rows, :, 1 - self.luma_byte], None
-        matrix, zero = self.yuv_to_rgb()
-        light, (u, v) = luma * matrix[0, 0], (chroma[:, x::2].astype(np.float32) for x in (0, 1))
-        for channel, (weights, offset) in enumerate(zip(matrix, 0.5 - matrix @ zero, strict=True)):
-            # As a complex number, each colour stands twice: once for each pixel of its pair.
-            colour = ((weights[1] * u + weights[2] * v + offset) * np.complex64(1 + 1j)).view(np.float32)
-            values = colour if repeats is None else colour[repeats]
-            values += light
-            rgb[..., channel] = values.clip(0, 255, out=values).astype(np.uint8)
+            luma, chroma = frame[rows, :, self.luma_byte], frame[rows, :, 1 - self.luma_byte]
+        weights, pairs = _fixed_point(self), np.ascontiguousarray(chroma).view("<u2")
+        u, v, light = (x.astype(np.int32) for x in (pairs & 255, pairs >> 8, luma))
+        light *= weights[0][0]
+        for channel, (_, of_u, of_v, offset) in enumerate(weights):
+            twice = (of_u * u + of_v * v + offset).view(np.uint32).astype(np.uint64)
+            twice *= np.uint64(2**32 + 1)  # Once for each pixel of its pair.
+            values = light.reshape(len(twice), -1, light.shape[1]) + twice.view(np.int32)[:, None]
+            values >>= _FRACTION_BITS
+            rgb[..., channel] = values.clip(np.int32(0), np.int32(255), out=values).reshape(light.shape)
 
     def _from_bayer(self, frame: Frame, rows: Rows, rgb: Frame) -> None:
         """Bilinear. As in OpenCV, the outermost pixels repeat those beside them."""
@@ -161,3 +163,10 @@ class Formats:
         ordered = rgb if self.output == "rgb" else rgb[..., ::-1]
         # NumPy copies reversed channels five times faster one by one.
         return ordered.copy() if ordered.strides[2] == 1 else np.stack(list(ordered.transpose(2, 0, 1)), axis=2)
+
+
+@cache
+def _fixed_point(formats: Formats) -> list[list[int]]:
+    """For each channel, the weights of Y, U and V, and an offset that also rounds."""
+    matrix, zero = (x.astype(np.float64) for x in formats.yuv_to_rgb())
+    return np.rint(np.column_stack([matrix, 0.5 - matrix @ zero]) * 2**_FRACTION_BITS).astype(int).tolist()

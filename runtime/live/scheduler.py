@@ -14,6 +14,8 @@ _COST_OF_WAITING = 4
 _MOST_OWED = 8
 #: A kind that takes longer than the deadline is tried again after this many times its time, if others need the backend.
 _RETRY_AFTER = 16
+#: A frame that takes this many times its usual time may have stalled.
+_OVERRUN = 1.3
 
 
 @dataclass(eq=False)
@@ -59,6 +61,22 @@ class Scheduler:
 
     def waiting(self, camera: str) -> list[Job]:
         return self._shares[camera].waiting
+
+    def forecast(self, now: float) -> tuple[dict[Job, float], float]:
+        """When each frame is likely to end, and until when that holds. Once one overruns, none is expected to."""
+        free, holds_until, ends = now, math.inf, {}
+        for job in self._running:
+            assert job.started is not None
+            seconds = self._times.shared(job.kind, now) if job.shared else self._times.alone(job.kind)
+            if now >= (overrun := job.started + _OVERRUN * seconds + 0.002):
+                return {}, math.inf
+            ends[job] = job.started + seconds
+            free, holds_until = max(free, ends[job]), min(holds_until, overrun)
+        waiting = (job for share in self._shares.values() for job in share.waiting)
+        for job in sorted(waiting, key=lambda x: (self._shares[x.camera].served, x.due)):
+            if (end := free + self._times.alone(job.kind)) < job.due:
+                ends[job] = free = end
+        return ends, holds_until
 
     def submit(self, job: Job) -> None:
         share, now = self._shares[job.camera], job.submitted
