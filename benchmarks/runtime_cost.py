@@ -1,4 +1,4 @@
-"""Measure the runtime's own costs on the CPU: overhead, import time, a soak with faults, and a long video."""
+"""Measure the runtime's own costs on the CPU: overhead, import time, a soak with faults, and long files."""
 
 from __future__ import annotations
 
@@ -10,12 +10,15 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from benchmarks.report.machine import save_results
+from runtime.arguments import add_topic_argument
 from runtime.errors import run_command
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.runtime_cost", description=__doc__)
     parser.add_argument("--video", type=Path, metavar="FILE")
+    parser.add_argument("--recording", type=Path, action="append", default=[], metavar="FILE", help="may be repeated")
+    add_topic_argument(parser)
     parser.add_argument("--json", type=Path, metavar="FILE")
     args = parser.parse_args()
 
@@ -27,7 +30,8 @@ def main() -> None:
             "import_seconds": checks.import_seconds(),
             "soak": vehicle.submit(checks.soak, checks.small_bundle(Path(name), checks.SMALL)).result(),
             "overhead": checks.overhead(checks.small_bundle(Path(name), checks.HD)),
-            "video": args.video and checks.video_memory(args.video, Path(name)),
+            "video": args.video and checks.streaming(args.video, Path(name), ()),
+            "recordings": [row for x in args.recording for row in checks.streaming(x, Path(name), args.topic)],
         }
     save_results(args.json, results)
     print(json.dumps(results, indent=1))

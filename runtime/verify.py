@@ -52,6 +52,7 @@ def _measure_graph(bundle: Bundle, graph: Graph, backend: Backend, seconds: floa
     with closing(backend.open_runner(graph)) as runner:
         checks = tqdm(check_goldens(bundle, graph, runner), str(graph.size), len(graph.goldens), unit="frame")
         return {
+            "file": backend.file(graph),
             "proved_by_the_build": str(graph.proof),
             "goldens": [
                 {
@@ -92,6 +93,7 @@ def main() -> None:
     print(f"Graph: {report['served']['name']}, in {report['served']['precision'].upper()}")
     breaches = []
     for size, found in report["sizes"].items():
+        print(f"{size} runs {found['file']}")
         for golden in found["goldens"]:
             figures = f"{golden['result']['psnr']:.2f} dB, budget {golden['budget']['psnr']:.2f}"
             verdict = "FAILED" if golden["breaches"] else "proves nothing on" if golden["blind"] else "passed"

@@ -64,3 +64,12 @@ def test_importing_the_runtime_loads_no_backend_and_no_media():
         [sys.executable, "-c", "from runtime import *; import sys; print(*sys.modules)"], text=True
     )
     assert not {"onnxruntime", "tensorrt_rtx", "cuda.bindings", "av", "runtime.media"} & set(loaded.split())
+
+
+@pytest.mark.parametrize("folder", ["runtime.live", "runtime.ros2"])
+def test_the_vehicles_path_imports_no_media(folder):
+    reached, waiting = set(), [name for name in MODULES if name.startswith(folder)]
+    while waiting:
+        reached.add(module := waiting.pop())
+        waiting += set(imports_of(module)) & set(MODULES) - reached
+    assert "runtime.restorer" in reached and not [name for name in reached if name.startswith("runtime.media")]

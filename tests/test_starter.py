@@ -59,7 +59,6 @@ def test_it_leaves_a_clear_road_alone(size):
         assert in_clear_weather(frame, restore(frame))["patch_change"].value <= 8
 
 
-@pytest.mark.xfail(strict=True, reason="it takes some of them for haze; see its model card")
 def test_it_leaves_the_built_in_photos_alone():
     for scene in weather.ordinary_scenes(640, 360):
         assert in_clear_weather(scene.clean, restore(scene.clean))["patch_change"].value <= 8

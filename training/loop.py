@@ -35,8 +35,11 @@ PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float
 _ENOUGH_DB = 40.0
 #: The weight of `misjudgement`, for a network that judges whether there is weather.
 _JUDGEMENT = 0.02
-#: The hash of the starter weights before version 0.5.
-_FIRST_STARTER = "e1fa29eaa2e78f72868aee864a9933f3c7a41f382660ee8e9c91d7543756e2db"
+#: The hashes of the starter's weights before version 0.5, and in it.
+_EARLIER_STARTERS = (
+    "e1fa29eaa2e78f72868aee864a9933f3c7a41f382660ee8e9c91d7543756e2db",
+    "c7f803a93893304136d4e7c25a8c5914ab28cdf057f2ad21089837ec397f49be",
+)
 _BAR = "{percentage:3.0f}%|{bar}| [{elapsed}<{remaining}{postfix}]"
 
 
@@ -64,7 +67,7 @@ class Run:
         torch.manual_seed(self.recipe.seed)
         start = networks.open_checkpoint(self.init) if self.init else None
         stored = stored_start(self.out) if self.init == networks.STARTER else None
-        if stored and stored[1] == _FIRST_STARTER:
+        if stored and stored[1] in _EARLIER_STARTERS:
             logger.info("This run began with an earlier starter, and goes on from the weights that it has reached")
             return stored
         if start is None:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import itertools
+import math
 import os
 import subprocess
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from statistics import median
@@ -24,10 +25,12 @@ from runtime.bundle.formats import Formats
 from runtime.frames import Size
 from runtime.live import LivePipeline
 from runtime.media.interface import read_one
-from runtime.media.sources import open_frames
+from runtime.media.sources import open_frames, topics_of
 from runtime.restorer import Restorer
+from runtime.ros_images import restored_topic
 
 HD, SMALL = Size(1280, 720), Size(160, 120)
+_A_DAY_NS = 86_400 * 10**9
 _PEAK_OF_COMMAND = (
     "import atexit, re, runpy\n"
     "atexit.register(lambda: print(re.search(r'VmHWM:\\s*(\\d+)', open('/proc/self/status').read())[1]))\n"
@@ -127,13 +130,38 @@ def _repeat(video: Path, target: Path, times: int) -> None:
                     output.mux(packet)
 
 
-def video_memory(video: Path, folder: Path) -> list[dict[str, int]]:
-    """The restore command on a video, and on ten times its length."""
-    bundle, rows = small_bundle(folder, Size.of(read_one(open_frames(video), 0).frame)), []
-    for times in (1, 10):
-        _repeat(video, source := folder / f"{times}.mp4", times)
-        arguments = [str(bundle), str(source), "--backend", "cpu", "--out", str(folder / "restored")]
-        peak = int(subprocess.check_output([sys.executable, "-c", _PEAK_OF_COMMAND, *arguments]).split()[-1])
-        frames = [len(open_frames(path)) for path in (source, folder / "restored" / source.name)]
-        rows.append({"frames_in": frames[0], "frames_out": frames[1], "peak_mb": round(peak / 1e3)})
+def _repeat_recording(recording: Path, target: Path, times: int) -> None:
+    from runtime.media.recordings.recording import open_storage
+    from runtime.media.recordings.writers import writer_like
+
+    storage = open_storage(recording)
+    with writer_like(storage, target, storage.connections) as write:
+        for turn, block in itertools.product(range(times), storage.blocks):
+            for message in storage.messages(block):
+                write(message._replace(time=message.time + turn * _A_DAY_NS))
+
+
+def streaming(path: Path, folder: Path, topics: Sequence[str]) -> list[dict[str, Any]]:
+    """The restore command on a video or a recording's file of at least 100 frames, and on ten times its length."""
+    frames = open_frames(path, topics=topics)
+    bundle, rows, chosen = small_bundle(folder, Size.of(read_one(frames, 0).frame)), [], topics_of(frames)
+    for times in (x * math.ceil(100 / len(frames)) for x in (1, 10)):
+        (_repeat_recording if chosen else _repeat)(path, source := folder / f"{times}{path.suffix}", times)
+        arguments = [
+            bundle,
+            source,
+            "--backend",
+            "cpu",
+            "--out",
+            folder / "restored",
+            *(f"--topic={x}" for x in chosen),
+        ]
+        start = time.perf_counter()
+        peak = int(subprocess.check_output([sys.executable, "-c", _PEAK_OF_COMMAND, *map(str, arguments)]).split()[-1])
+        seconds, result = time.perf_counter() - start, folder / "restored" / source.name
+        restored = open_frames(result, topics=list(map(restored_topic, chosen)))
+        counts = {"frames_in": times * len(frames), "frames_out": len(restored)}
+        rows.append({"file": path.name, **counts, "seconds": round(seconds, 1), "peak_mb": round(peak / 1e3)})
+        for file in (source, result):
+            file.unlink()
     return rows

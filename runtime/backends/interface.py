@@ -34,6 +34,9 @@ class Backend(Protocol):
     def identity(self, graph: Graph) -> str:
         """All that decides this graph's results here: the file, the library, the device and the driver."""
 
+    def file(self, graph: Graph) -> str:
+        """The name of the bundle's file that it runs for this graph."""
+
     def open_runner(self, graph: Graph) -> Runner: ...
 
     def close(self) -> None: ...

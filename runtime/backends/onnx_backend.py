@@ -93,6 +93,9 @@ class OnnxBackend:
     def identity(self, graph: Graph) -> str:
         return f"{self._files[graph.onnx]} {self._files[self._weights]} {self.kind.name} {self.version} {self.gpu}"
 
+    def file(self, graph: Graph) -> str:
+        return graph.onnx
+
     def open_runner(self, graph: Graph) -> OnnxRunner:
         return OnnxRunner(self._sessions[graph.size])
 

@@ -90,6 +90,7 @@ class TensorRtBackend:
         self.kind, self.version, self._manifest = TENSORRTS[first.tensorrt], first.version, bundle.manifest
         self.candidate = bundle.manifest.candidates[first.candidate]
         self.gpu: Gpu | None = gpu
+        self._files = {size: engine.file for size, engine in engines.items()}
         try:
             self._engines = {
                 size: LoadedEngine(bundle.path / x.file, self.kind, gpu, bundle.read(x.file))
@@ -101,6 +102,9 @@ class TensorRtBackend:
 
     def identity(self, graph: Graph) -> str:
         return self._engines[graph.size].identity
+
+    def file(self, graph: Graph) -> str:
+        return self._files[graph.size]
 
     def open_runner(self, graph: Graph) -> CudaRunner:
         return self._engines[graph.size].open_runner(self._manifest.formats, graph.size, self._manifest.scale)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import logging
 import os
 from collections import deque
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -46,6 +47,7 @@ class _Errand:
     """What a worker is doing: these tasks, or with none, starting."""
 
     actor: Any
+    place: dict[str, float]
     tag: str | None = None
     tasks: Sequence[Task] = ()
     attempt: int = 1
@@ -77,63 +79,80 @@ def run_on_cluster(
     address: str, open_batch: Callable[[], Batch], tasks: Sequence[Task], mark: Path, on_gpus: bool
 ) -> Generator[Outcome, None, None]:
     """As `Batch.run`, in any order. `mark` is a new file that each worker must see."""
-    ray, errands = _connect(address), dict[Any, _Errand]()
-
-    def start_worker(place: dict[str, float]) -> None:
-        actor = ray.remote(_Worker).options(**place).remote()
-        errands[actor.open.remote(open_batch, Path.cwd(), mark)] = _Errand(actor)
-        places[actor] = place
-
-    try:
-        places: dict[Any, dict[str, float]] = {}
-        for place in _places(ray, on_gpus)[: len(tasks)]:
-            start_worker(place)
-        logger.info(f"Restoring on {len(places)} Ray workers")
-        waiting, idle, failed_starts = deque((x, 1) for x in _groups(tasks, len(places))), list[_Errand](), 0
-        while waiting or any(errand.tasks for errand in errands.values()):
-            while waiting and idle:
-                (group, attempt), worker = waiting.popleft(), idle.pop()
-                errands[worker.actor.do.remote(group, attempt > 1)] = replace(worker, tasks=group, attempt=attempt)
-            if not (done := ray.wait(list(errands), timeout=5)[0] if errands else []):
-                if not _places(ray, on_gpus):
-                    raise BackendError("the Ray cluster has no workers left; repeat the command to go on")
-                continue
-            errand = errands.pop(done[0])
-            try:
-                answer = ray.get(done[0])
-            except ray.exceptions.RayTaskError as error:
-                raise BackendError(f"a Ray worker failed: {error}") from error
-            except ray.exceptions.RayError as error:
-                if (failed_starts := failed_starts + (not errand.tasks)) > _ATTEMPTS * len(places):
-                    raise BackendError(f"Ray's workers die as they start: {error}") from error
-                logger.warning(f"A Ray worker died with {len(errand.tasks)} files under way; another takes its place")
-                _dismiss(ray, errand)
-                start_worker(places.pop(errand.actor))
-                if errand.attempt < _ATTEMPTS:  # One by one, so that a file which kills workers takes no others along.
-                    waiting.extendleft(([task], errand.attempt + 1) for task in errand.tasks)
-                else:
-                    yield from (
-                        Outcome(x.source.path, Fate.FAILED, f"{x.source.path}: {_ATTEMPTS} workers died on it")
-                        for x in errand.tasks
-                    )
-                continue
-            if isinstance(answer, Exception):
-                raise answer
-            idle.append(_Errand(errand.actor, errand.tag or answer))
-            for outcome in answer if errand.tasks else ():
-                # The worker that died had just finished it.
-                is_new = errand.attempt > 1 and outcome.fate == Fate.ALREADY_DONE
-                yield replace(outcome, fate=Fate.RESTORED) if is_new else outcome
-    finally:
-        for errand in errands.values():
-            _dismiss(ray, errand)
-        ray.shutdown()
+    with closing(_Crew(_connect(address), (open_batch, Path.cwd(), mark), on_gpus)) as crew:
+        yield from crew.run(tasks)
 
 
-def _dismiss(ray: Any, errand: _Errand) -> None:
-    ray.kill(errand.actor)
-    for folder in {task.target.parent for task in errand.tasks}:
-        remove_hidden(folder, str(errand.tag))
+class _Crew:
+    def __init__(self, ray: Any, opening: tuple[Any, ...], on_gpus: bool) -> None:
+        self._ray, self._opening, self._on_gpus = ray, opening, on_gpus
+        #: By Ray's reference to the answer.
+        self._errands: dict[Any, _Errand] = {}
+        self._idle: list[_Errand] = []
+        #: Each group of tasks, with the number of its attempt.
+        self._waiting: deque[tuple[list[Task], int]] = deque()
+        self._spare_starts = 0
+
+    def run(self, tasks: Sequence[Task]) -> Iterator[Outcome]:
+        places = _places(self._ray, self._on_gpus)[: len(tasks)]
+        logger.info(f"Ray workers: {len(places)}")
+        for place in places:
+            self._start(place)
+        self._spare_starts = _ATTEMPTS * len(places)
+        self._waiting.extend((group, 1) for group in _groups(tasks, len(places)))
+        while self._waiting or any(errand.tasks for errand in self._errands.values()):
+            while self._waiting and self._idle:
+                (group, attempt), worker = self._waiting.popleft(), self._idle.pop()
+                self._errands[worker.actor.do.remote(group, attempt > 1)] = replace(
+                    worker, tasks=group, attempt=attempt
+                )
+            if done := self._errands and self._ray.wait(list(self._errands), timeout=5)[0]:
+                yield from self._collect(done[0])
+            elif not (self._errands and _places(self._ray, self._on_gpus)):
+                raise BackendError("the Ray cluster has no workers; when it has, repeat the command")
+
+    def close(self) -> None:
+        for errand in self._errands.values():
+            self._dismiss(errand)
+        self._ray.shutdown()
+
+    def _start(self, place: dict[str, float]) -> None:
+        actor = self._ray.remote(_Worker).options(**place).remote()
+        self._errands[actor.open.remote(*self._opening)] = _Errand(actor, place)
+
+    def _collect(self, reference: Any) -> list[Outcome]:
+        errand = self._errands.pop(reference)
+        try:
+            answer = self._ray.get(reference)
+        except self._ray.exceptions.RayTaskError as error:
+            raise BackendError(f"a Ray worker failed: {error}") from error
+        except self._ray.exceptions.RayError as error:
+            return self._replace(errand, error)
+        if isinstance(answer, Exception):
+            raise answer
+        self._idle.append(_Errand(errand.actor, errand.place, errand.tag or answer))
+        # After a death, a file that is done already is one that the worker had just finished.
+        was_new = {Fate.ALREADY_DONE: Fate.RESTORED} if errand.attempt > 1 else {}
+        return [replace(x, fate=was_new.get(x.fate, x.fate)) for x in answer] if errand.tasks else []
+
+    def _replace(self, dead: _Errand, error: Exception) -> list[Outcome]:
+        self._spare_starts -= not dead.tasks
+        if self._spare_starts < 0:
+            raise BackendError(f"Ray's workers die as they start: {error}") from error
+        logger.warning(f"A Ray worker died with {len(dead.tasks)} files under way; another takes its place")
+        self._dismiss(dead)
+        self._start(dead.place)
+        if dead.attempt == _ATTEMPTS:
+            paths = [task.source.path for task in dead.tasks]
+            return [Outcome(path, Fate.FAILED, f"{path}: {_ATTEMPTS} workers died on it") for path in paths]
+        # One by one, so that a file which kills workers takes no others along.
+        self._waiting.extendleft(([task], dead.attempt + 1) for task in dead.tasks)
+        return []
+
+    def _dismiss(self, errand: _Errand) -> None:
+        self._ray.kill(errand.actor)
+        for folder in {task.target.parent for task in errand.tasks}:
+            remove_hidden(folder, str(errand.tag))
 
 
 def _groups(tasks: Sequence[Task], workers: int) -> list[list[Task]]:

@@ -9,6 +9,7 @@ import export
 import networks
 import weather
 from benchmarks.timing import runtime_checks
+from benchmarks.timing.runtime_checks import streaming
 from calibration.graphs import block_of
 from export.parity import gate
 from networks.architectures.compact import CompactConfig, CompactHistoformer
@@ -16,6 +17,7 @@ from runtime.bundle.parity import psnr
 from runtime.frames import Size
 from runtime.media.images import write_image
 from tests.helpers import SMALL, command, run_main, save, small, succeeds
+from tests.recordings import write_recording
 from tests.videos import write_video
 
 
@@ -92,3 +94,28 @@ def test_the_files_benchmark_times_a_video_and_images(red_halver, tmp_path):
     (table,) = json.loads((tmp_path / "a.json").read_text())["results"]["tables"]
     assert [row["input"] for row in table["rows"]] == ["60 frames of video, 64x48", "5 JPEG files, 32x32"]
     assert all(row["command"] > 0 and {"decode", "restore", "encode"} < set(row) for row in table["rows"])
+
+
+def test_the_live_benchmark_accounts_for_every_frame(tmp_path):
+    options = [
+        "--size",
+        "64x48",
+        "--backend-ms",
+        2,
+        "--deadline-ms",
+        500,
+        "--seconds",
+        0.6,
+        "--json",
+        tmp_path / "a.json",
+    ]
+    run_main("benchmarks.live", *options)
+    (table,) = json.loads((tmp_path / "a.json").read_text())["results"]["tables"]
+    assert [(row["faults"], row["out_of_order"]) for row in table["rows"]] == [("no", 0), ("yes", 0)]
+    for row in table["rows"]:
+        assert 0 < round(1.08 * row["restored_percent"]) == 108 - row["raw"] - row["dropped"]
+
+
+def test_the_streaming_benchmark_restores_every_frame_of_a_repeated_recording(tmp_path):
+    rows = streaming(write_recording(tmp_path / "drive", "bag", frames=50), tmp_path, ())
+    assert [(row["frames_in"], row["frames_out"]) for row in rows] == [(100, 100), (1000, 1000)]

@@ -172,7 +172,7 @@ def test_a_run_that_began_with_the_first_starter_goes_on(data, tmp_path, monkeyp
     with monkeypatch.context() as patch:
         patch.setattr("networks.checkpoints.STARTER_PATH", data / "start.safetensors")
         train(run := paired_run(data, tmp_path, init="starter"))
-    monkeypatch.setattr("training.loop._FIRST_STARTER", sha256_of(data / "start.safetensors"))
+    monkeypatch.setattr("training.loop._EARLIER_STARTERS", [sha256_of(data / "start.safetensors")])
     assert train(run) > 0 and networks.load(tmp_path / "best.safetensors").config == small("compact").config
 
 

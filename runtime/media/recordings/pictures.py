@@ -78,5 +78,6 @@ class Picture:
             raise FrameError(f"its format is {self.encoding!r}, which is no 8-bit JPEG or PNG: {error}") from error
         if image.mode == "L":
             return ENCODINGS[original][0] if original.startswith("bayer") and original in ENCODINGS else "mono", pixels
-        # OpenCV wrote the file, and took the channels for BGR whatever they were.
-        return "bgr" if "compressed rgb" in self.encoding else "rgb", pixels
+        # As image_transport reads it: unless it says "compressed bgr", OpenCV was given RGB and took it for BGR.
+        is_swapped = ";" in self.encoding and original[:3] in ("rgb", "bgr") and "compressed bgr" not in self.encoding
+        return "bgr" if is_swapped else "rgb", pixels

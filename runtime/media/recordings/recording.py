@@ -77,6 +77,10 @@ class RecordingFile:
                     yield SourceFrame(self.name(wanted), picture_in(self._storage, message).decode()[0])
 
     def rewrite(self, target: Path, change: Callable[[Frame], Frame]) -> None:
+        # On a twin, so that a run over many files keeps no index of those that it has done.
+        RecordingFile(self.path, self.topics)._rewrite(target, change)
+
+    def _rewrite(self, target: Path, change: Callable[[Frame], Frame]) -> None:
         """A picture that cannot be restored stops it only if none of the first can: the other messages are wanted."""
         storage, first = self._storage, 1 + max(self._storage.connections, default=0)
         names = {connection.topic for connection in storage.connections.values()}

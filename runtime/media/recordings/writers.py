@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +33,7 @@ class _Ros1Writer(rosbag1.Writer):
         chunk.connections = {number: range(len(entries)) for number, entries in chunk.connections.items()}
 
 
-def writer_like(storage: Storage, target: Path, connections: Mapping[int, Connection]) -> Any:
+def writer_like(storage: Storage, target: Path, connections: Mapping[int, Connection]) -> AbstractContextManager[Write]:
     """A context that gives a `Write`. When it ends, the file is whole, with all that was written."""
     return (_ros1_writer if storage.is_ros1 else _ros2_writer)(storage, target, connections)
 

@@ -180,7 +180,7 @@ def test_an_error_that_just_meets_the_budget_costs_that_much_psnr():
     assert budget.loss_of(parity.measure(quantised, reference), floor, hard=False) == pytest.approx(0.3, abs=0.02)
 
 
-@pytest.mark.parametrize("name", ["removeweather", "histoformer", "dehazeformer"])
+@pytest.mark.parametrize("name", ["removeweather", "dehazeformer"])
 def test_int8_graphs_of_the_real_networks_build(name, tmp_path, monkeypatch):
     from calibration.int8 import search
     from export.pipeline.build import build

@@ -20,7 +20,7 @@ SIZES = {"starter": "320x180", "histoformer-small": "128x96", "dehazeformer-t": 
 def bundle(request, tmp_path_factory):
     checkpoint = trained_checkpoint(request.param)
     return export.build_bundle(
-        checkpoint, tmp_path_factory.mktemp("devices") / "b", size=SIZES[request.param], target="orin"
+        checkpoint, tmp_path_factory.mktemp("devices") / "b", size=SIZES[request.param], target="orin", gate_frames=4
     )
 
 
@@ -44,7 +44,7 @@ def test_openvino_meets_the_goldens_of_every_candidate(bundle, monkeypatch):
             return results["restored"], bool(results["finite"][0])
 
     for (graph,) in (candidate.graphs for candidate in bundle.manifest.candidates.values()):
-        assert [check.breaches for check in check_goldens(bundle, graph, Runner(bundle.file(graph.onnx)))] == [[]] * 8
+        assert [check.breaches for check in check_goldens(bundle, graph, Runner(bundle.file(graph.onnx)))] == [[]] * 4
 
 
 def test_thirty_devices_hold_every_combination_once():

@@ -11,7 +11,7 @@ from runtime.bundle.formats import Formats, InputFormat, OutputFormat
 from runtime.frames import Size, enlarge
 from runtime.live import LivePipeline
 from runtime.live.device_frames import DeviceFrames, kernel_source
-from runtime.live.host_frames import HostFrames
+from runtime.live.host_frames import HostFrames, compared_rows
 from runtime.restorer import Restorer
 from tests.helpers import SMALL, noise, red_halved
 from tests.stand_ins import CudaArray, to_host
@@ -49,7 +49,7 @@ def test_device_frames_come_back_on_the_device_and_no_pixel_crosses(gpu, red_hal
             buffer[:] = 0  # The camera's again.
             result = live.get()
             np.testing.assert_array_equal(to_host(result.frame), red_halved(noise(seed=seed)))
-            assert result.change == pytest.approx(noise(seed=seed)[..., 0].mean() / 6, abs=0.5)
+            assert result.change == pytest.approx(noise(seed=seed)[compared_rows(SMALL), :, 0].mean() / 6)
         allocations = gpu.driver.calls["cuMemAlloc"]
 
         gpu.tamper = lambda *outputs: (released.wait(30), outputs)[1]

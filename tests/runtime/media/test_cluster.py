@@ -27,7 +27,7 @@ def test_a_killed_worker_changes_neither_results_nor_account_nor_resuming(red_ha
     account = "of 603 files, 601 restored, 0 already done, 1 not media, 1 failed"
     with pytest.raises(FrameError, match=account):
         run_main("runtime.restore", red_halver(), source, "--out", tmp_path / "here")
-    assert account in first and "on 2 Ray workers" in first and "worker died" in first and "broken.jpg" in first
+    assert account in first and "Ray workers: 2" in first and "worker died" in first and "broken.jpg" in first
     assert "0 restored, 601 already done" in again
     assert results_in(tmp_path / "ray") == results_in(tmp_path / "here")
 

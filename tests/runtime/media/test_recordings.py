@@ -1,6 +1,5 @@
 import shutil
 import sqlite3
-import tracemalloc
 from contextlib import closing
 from io import BytesIO
 
@@ -11,9 +10,9 @@ from PIL import Image
 
 import export
 from runtime import FrameError
-from runtime.media.sources import open_file, open_frames
+from runtime.media.sources import open_frames
 from tests.helpers import command, halve_red, noise, red_halved, refusal, run_main, shared, snapshot
-from tests.recordings import COMPRESSED, TEXT, drive, image, read_recording, write_recording
+from tests.recordings import COMPRESSED, drive, image, read_recording, write_recording
 
 KINDS = ["bag", "mcap", "db3"]
 CAMERA, RESTORED = "/front/image_raw", "/front/image_raw_restored"
@@ -168,19 +167,17 @@ def test_without_rosbags_it_says_what_to_install(red_halver, tmp_path):
     )
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_it_keeps_nothing_for_each_message(kind, tmp_path):
-    def chatty(index):
-        return {**drive(index), **{f"/can/{x}": (TEXT, {"data": "x" * 500}) for x in range(20)}}
-
-    peaks = []
-    for frames in (100, 400):
-        source = open_file(file_of(write_recording(tmp_path / str(frames), kind, chatty, frames), kind))
-        tracemalloc.start()
-        source.rewrite(tmp_path / f"{frames}-out.{kind}", np.copy)
-        peaks.append(tracemalloc.get_traced_memory()[1])
-        tracemalloc.stop()
-    assert peaks[1] < peaks[0] + 1e6
+def test_each_file_of_a_split_recording_is_restored_and_resumed_by_itself(red_halver, tmp_path):
+    source = write_recording(tmp_path / "drive", "mcap")
+    other = write_recording(tmp_path / "later", "mcap", lambda index: {"/status": drive(index)["/status"]})
+    file_of(other, "mcap").rename(source / "later.mcap")
+    metadata = source / "metadata.yaml"
+    metadata.write_text(metadata.read_text().replace("  - drive.mcap\n", "  - drive.mcap\n  - later.mcap\n"))
+    arguments = "runtime.restore", red_halver(), source, "--out", tmp_path / "out"
+    assert "3 restored" in run_main(*arguments)
+    (result := tmp_path / "out" / "drive" / "later.mcap").unlink()
+    assert "1 restored, 2 already done" in run_main(*arguments)
+    assert len(read_recording(result)["/status"]) == len(open_frames(result.parent, topics=[RESTORED])) == 8
 
 
 def test_a_build_takes_its_frames_and_size_from_one(tmp_path):
