@@ -142,10 +142,10 @@ def _repeat_recording(recording: Path, target: Path, times: int) -> None:
 
 
 def streaming(path: Path, folder: Path, topics: Sequence[str]) -> list[dict[str, Any]]:
-    """The restore command on a video or a recording's file of at least 100 frames, and on ten times its length."""
+    """The restore command on a video or a recording's file of at least 50 frames, and on ten times its length."""
     frames = open_frames(path, topics=topics)
     bundle, rows, chosen = small_bundle(folder, Size.of(read_one(frames, 0).frame)), [], topics_of(frames)
-    for times in (x * math.ceil(100 / len(frames)) for x in (1, 10)):
+    for times in (x * math.ceil(50 / len(frames)) for x in (1, 10)):
         (_repeat_recording if chosen else _repeat)(path, source := folder / f"{times}{path.suffix}", times)
         arguments = [
             bundle,

@@ -80,10 +80,8 @@ class Scheduler:
 
     def submit(self, job: Job) -> None:
         share, now = self._shares[job.camera], job.submitted
-        job.due, job.found_it_free = (
-            now + self._deadline,
-            not self._in_time(now) and len(self._running) < self._in_flight,
-        )
+        job.due = now + self._deadline
+        job.found_it_free = not self._in_time(now) and len(self._running) < self._in_flight
         if share.last:
             interval = now - share.last.submitted
             share.period = interval if math.isinf(share.period) else (3 * share.period + interval) / 4

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from PIL import ExifTags, Image, ImageOps, TiffImagePlugin
 from runtime.errors import FrameError
 from runtime.files import replacing
 from runtime.frames import Frame, to_frame
-from runtime.media.interface import SourceFrame
+from runtime.media.interface import SourceFrame, explained
 
 #: Pillow recognises these, but cannot read them or has another program run them.
 _NOT_READ = {"BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF"}
@@ -199,11 +199,5 @@ class ImageFile:
                 else:
                     yield _picture(at(page) if page else opened()), opened().info.get("duration", 0)
 
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except MemoryError:
-            raise
-        except Exception as error:  # The decoders of damaged files raise errors of many kinds.
-            raise FrameError(f"{self.path} cannot be read as an image: {error}") from error
+    def _explained(self) -> AbstractContextManager[None]:
+        return explained(self.path, " as an image")

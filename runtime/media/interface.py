@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -60,3 +61,13 @@ class MediaFile(FrameSource, Protocol):
 def read_one(source: FrameSource, index: int) -> SourceFrame:
     (item,) = source.read([index])
     return item
+
+
+@contextmanager
+def explained(what: object, how: str = "") -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:  # The decoders of damaged files raise errors of many kinds.
+        raise FrameError(f"{what} cannot be read{how}: {error}") from error

@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing
 from functools import cached_property
 from itertools import accumulate, groupby
 from pathlib import Path
@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 from runtime.errors import FairweatherError, FrameError
 from runtime.frames import Frame
-from runtime.media.interface import Incomplete, SourceFrame
+from runtime.media.interface import Incomplete, SourceFrame, explained
 from runtime.media.overlap import overlapped
 from runtime.media.recordings import mcap, ros1, sqlite
 from runtime.media.recordings.pictures import COMPRESSED, RAW, Picture
@@ -28,16 +28,6 @@ _KINDS = {mcap.MAGIC: mcap.Mcap, ros1.MAGIC: ros1.Ros1Bag, sqlite.MAGIC: sqlite.
 #: So many messages of other topics go along with a picture.
 _MOST_OTHERS = 64
 _FIRST_FRAMES = 10
-
-
-@contextmanager
-def explained(what: object) -> Iterator[None]:
-    try:
-        yield
-    except MemoryError:
-        raise
-    except Exception as error:  # The decoders of damaged files raise errors of many kinds.
-        raise FrameError(f"{what} cannot be read: {error}") from error
 
 
 def open_storage(path: Path) -> Storage:

@@ -13,10 +13,10 @@ from ruamel.yaml import YAML
 
 from runtime.errors import FrameError
 from runtime.frames import Frame, Size
-from runtime.media.interface import MediaFile, SourceFrame
+from runtime.media.interface import MediaFile, SourceFrame, explained
 from runtime.media.recordings import METADATA, is_recording_folder
 from runtime.media.recordings.pictures import COMPRESSED, RAW
-from runtime.media.recordings.recording import RecordingFile, explained, open_storage, picture_connections, picture_in
+from runtime.media.recordings.recording import RecordingFile, open_storage, picture_connections, picture_in
 from runtime.ros_images import restored_topic
 
 logger = logging.getLogger("fairweather.runtime")

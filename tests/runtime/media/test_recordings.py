@@ -20,7 +20,7 @@ CAMERA, RESTORED = "/front/image_raw", "/front/image_raw_restored"
 
 @pytest.fixture
 def restore(red_halver, tmp_path):
-    def run(source, *options, out="out #1?"):
+    def run(source, *options, out="out"):
         run_main("runtime.restore", red_halver(), source, "--backend", "cpu", "--out", tmp_path / out, *options)
         return tmp_path / out / source.name
 
@@ -42,7 +42,7 @@ def test_the_result_has_every_message_and_the_restored_frames_with_their_stamps(
     before, after = read_recording(source), read_recording(restore(source))
     assert originals(after) == originals(before) and len(after[RESTORED]) == 8
     for index, ((time, _, raw), (new_time, _, new)) in enumerate(zip(before[CAMERA], after[RESTORED], strict=True)):
-        assert (new_time, new.header, new.encoding) == (time, raw.header, "rgb8")
+        assert (new_time, repr(new.header), new.encoding) == (time, repr(raw.header), "rgb8")
         np.testing.assert_array_equal(new.data.reshape(new.height, new.width, 3), red_halved(noise(seed=index)))
     frames = open_frames(source)
     assert len(frames) == 8 and all(
@@ -53,7 +53,7 @@ def test_the_result_has_every_message_and_the_restored_frames_with_their_stamps(
 @pytest.mark.parametrize("kind", ["mcap", "db3"])
 def test_a_file_by_itself_gives_a_file(kind, restore, tmp_path):
     source = shutil.copy(file_of(write_recording(tmp_path / "drive", kind), kind), tmp_path / f"a?b%20#.{kind}")
-    result = restore(source)
+    result = restore(source, out="out #1?")
     assert len(read_recording(result.rename(tmp_path / f"plain.{kind}"))[RESTORED]) == 8
     assert {path.name for path in result.parent.iterdir()} == {".restored"}
 
@@ -63,7 +63,7 @@ def test_a_recording_that_was_cut_short_keeps_what_it_has(kind, compressed, rest
     whole = file_of(write_recording(tmp_path / "drive", kind, frames=20, compressed=compressed), kind)
     (source := tmp_path / f"cut.{kind}").write_bytes(whole.read_bytes()[: whole.stat().st_size * 2 // 3])
     with pytest.raises(FrameError, match="cut short"):
-        restore(source, out="out")
+        restore(source)
     kept, expected = read_recording(tmp_path / "out" / source.name), originals(read_recording(whole))
     assert 10 <= len(kept[RESTORED]) == len(kept[CAMERA]) == len(open_frames(source)) < 20
     assert originals(kept) == {name: messages[: len(kept[name])] for name, messages in expected.items()}
@@ -97,14 +97,14 @@ def test_an_unclear_choice_lists_the_topics(restore, tmp_path):
     for topic in ("/front/depth", "/status", "/none"):
         with pytest.raises(FrameError, match=f"no pictures on {topic}"):
             open_frames(source, topics=[CAMERA, topic])
-    both = read_recording(restore(source, "--topic", "rear/image_raw", "--topic", "/ir", out="out"))
+    both = read_recording(restore(source, "--topic", "rear/image_raw", "--topic", "/ir"))
     assert {x: both[x][0][2].encoding for x in both if "restored" in x} == {
         "/rear/image_raw_restored": "rgb8",
         "/ir_restored": "mono8",
     }
     done = snapshot(tmp_path / "out")
     with pytest.raises(FrameError, match="other options"):
-        restore(source, "--topic", CAMERA, out="out")
+        restore(source, "--topic", CAMERA)
     with pytest.raises(FrameError, match="has /ir_restored already"):
         restore(tmp_path / "out" / "drive" / "drive.mcap", "--topic", "/ir", out="again")
     assert snapshot(tmp_path / "out") == done
@@ -148,7 +148,7 @@ def test_a_bad_frame_costs_no_other_message(restore, tmp_path):
     with pytest.raises(
         FrameError, match=f"1 frames could not be restored, the first on {CAMERA} at 3.000 s: the frame is 64x47"
     ):
-        restore(source, out="out")
+        restore(source)
     after = read_recording(tmp_path / "out" / source.name)
     assert originals(after) == originals(read_recording(source)) and len(after[RESTORED]) == 7
 
@@ -191,5 +191,5 @@ def test_a_build_takes_its_frames_and_size_from_one(tmp_path):
 @pytest.mark.parametrize("name", ["raw.bag", "raw-mcap", "compressed.bag", "compressed-mcap"])
 def test_a_robots_own_recordings(name, restore):
     before = read_recording(source := shared(f"data/recordings/{name}"))
-    after = read_recording(restore(source, "--fit", "resize", out="out"))
+    after = read_recording(restore(source, "--fit", "resize"))
     assert originals(after) == originals(before) and len(after) == len(before) + 1
