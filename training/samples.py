@@ -164,7 +164,7 @@ def vary_colours(clean: Frame, rng: np.random.Generator) -> Frame:
     image = Image.fromarray(clean)
     if rng.random() < 0.5:
         image = ImageOps.autocontrast(image, cutoff=(0.2, 0), preserve_tone=True)
-    image = ImageEnhance.Color(image).enhance(rng.uniform(0.6, 2.2))
+    image = ImageEnhance.Color(image).enhance(rng.uniform(0.8, 2.2))
     gains = rng.uniform(0.72, 1.05) * rng.uniform(0.95, 1.05, (3, 1))
     curves = to_frame(gains * np.linspace(0, 1, 256) ** (rng.uniform(0.75, 1.25) * rng.uniform(0.95, 1.05, (3, 1))))
     varied = np.asarray(image.point(curves.ravel().tolist()))

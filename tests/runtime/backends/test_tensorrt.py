@@ -270,7 +270,8 @@ def test_each_cuda_call_can_fail_with_a_clear_error_no_leak_and_a_good_next_fram
         failed.add(driver.failed)
     gc.unfreeze()
     releases = {"cuDevicePrimaryCtxRelease", "cuGraphExecDestroy", "cuMemFree", "cuMemFreeHost", "cuStreamDestroy"}
-    assert failed == {name for name in dir(driver) if name.startswith("cu")} - releases
+    live_only = {"cuLaunchKernel", "cuModuleGetFunction", "cuModuleLoadData", "cuModuleUnload"}
+    assert failed == {name for name in dir(driver) if name.startswith("cu")} - releases - live_only
 
 
 def test_onnx_runtime_finds_its_cuda_libraries_and_moves_no_node_to_the_cpu(gpu, red_halver, monkeypatch):

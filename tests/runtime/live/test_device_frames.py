@@ -3,6 +3,7 @@ from typing import get_args
 
 import numpy as np
 import pytest
+from cuda.bindings import driver
 
 from runtime import FrameError
 from runtime.backends.cuda_kernels import compile_kernels
@@ -65,3 +66,15 @@ def test_a_cpu_backend_refuses_them(red_halver):
         with pytest.raises(FrameError, match="need a TensorRT backend"):
             live.submit(CudaArray(noise()))
         assert live.statistics().submitted == 0
+
+
+def test_a_failing_kernel_costs_one_frame_and_no_more(gpu, red_halver, tmp_path, monkeypatch):
+    with Restorer(gpu.with_engine(red_halver(), tmp_path)) as restorer, LivePipeline(restorer) as live:
+        with monkeypatch.context() as patch:
+            patch.setattr(driver, "cuLaunchKernel", lambda *_: (driver.CUresult.CUDA_ERROR_LAUNCH_FAILED,))
+            live.submit(CudaArray(noise()))
+            while live.statistics().pending:
+                assert live.get(0.01) is None
+        live.submit(CudaArray(noise()))
+        result = live.get()
+    assert (result.index, result.status, live.statistics().dropped) == (1, "restored", 1)
