@@ -106,7 +106,7 @@ class Formats:
     def _from_yuv(self, frame: Frame, rows: Rows, rgb: Frame) -> None:
         """In fixed point. A matrix product is as quick, but starts threads that take the CPU from the cameras."""
         if self.input == "nv12":
-            luma, chroma = frame[rows], frame[len(frame) * 2 // 3 + rows[::2] // 2]
+            luma, chroma = frame[rows], frame[colour_rows(frame, rows)]
         else:
             luma, chroma = frame[rows, :, self.luma_byte], frame[rows, :, 1 - self.luma_byte]
         weights, pairs = _fixed_point(self), np.ascontiguousarray(chroma).view("<u2")
@@ -163,6 +163,11 @@ class Formats:
         ordered = rgb if self.output == "rgb" else rgb[..., ::-1]
         # NumPy copies reversed channels five times faster one by one.
         return ordered.copy() if ordered.strides[2] == 1 else np.stack(list(ordered.transpose(2, 0, 1)), axis=2)
+
+
+def colour_rows(nv12: Frame, rows: Rows) -> Rows:
+    """The row of U and V for each pair of these rows."""
+    return len(nv12) * 2 // 3 + rows[::2] // 2
 
 
 @cache

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from runtime.bundle.formats import Formats, Rows
+from runtime.bundle.formats import Formats, Rows, colour_rows
 from runtime.frames import Frame, Size, enlarge
 
 logger = logging.getLogger("fairweather.runtime")
@@ -77,5 +77,6 @@ class HostFrames:
         """The backend waits for this, so where the rows make a small frame of their own, they go the fast way."""
         if self._formats.is_bayer:
             return self._formats.input_to_rgb(frame, self._rows)
-        colour_rows = len(frame) * 2 // 3 + self._rows[::2] // 2
-        return self._to_rgb(frame[np.append(self._rows, colour_rows) if self._formats.input == "nv12" else self._rows])
+        if self._formats.input == "nv12":
+            return self._to_rgb(frame[np.append(self._rows, colour_rows(frame, self._rows))])
+        return self._to_rgb(frame[self._rows])
