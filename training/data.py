@@ -21,7 +21,7 @@ from runtime.media.folders import list_images
 from runtime.media.interface import FrameSource, SourceFrame, read_one
 from runtime.media.overlap import overlapped
 from runtime.media.pairs import PairedFolder
-from runtime.media.sources import files_of, open_frames, topics_of
+from runtime.media.sources import files_of, open_frames
 from training.recipes import Recipe
 
 LARGEST_VALIDATION = 64
@@ -54,9 +54,8 @@ def fingerprints(scenes: Sequence[Scene]) -> dict[str, str]:
         own = [scene for scene in scenes if scene.source is source]
         files = [*files_of(source), *dict.fromkeys(scene.class_map for scene in own if scene.class_map)]
         hashes = tqdm(overlapped(sha256_of, files), f"Reading {source.path}", len(files), delay=2, leave=False)
-        found[hashlib.sha256(repr((own[0].foggy, list(hashes), *topics_of(source))).encode()).hexdigest()] = str(
-            source.path
-        )
+        content = own[0].foggy, list(hashes), *source.topics
+        found[hashlib.sha256(repr(content).encode()).hexdigest()] = str(source.path)
     return found
 
 

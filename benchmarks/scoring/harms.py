@@ -50,6 +50,7 @@ class Finding:
 
 class BuiltInPhotos:
     path = Path("the built-in photos")
+    topics: tuple[str, ...] = ()
 
     def __init__(self) -> None:
         self.scenes = weather.ordinary_scenes(*_CONTRAST_SIZE)

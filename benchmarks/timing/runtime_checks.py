@@ -25,7 +25,7 @@ from runtime.bundle.formats import Formats
 from runtime.frames import Size
 from runtime.live import LivePipeline
 from runtime.media.interface import read_one
-from runtime.media.sources import open_frames, topics_of
+from runtime.media.sources import open_frames
 from runtime.restorer import Restorer
 from runtime.ros_images import restored_topic
 
@@ -131,7 +131,7 @@ def _repeat(video: Path, target: Path, times: int) -> None:
 
 
 def _repeat_recording(recording: Path, target: Path, times: int) -> None:
-    from runtime.media.recordings.recording import open_storage
+    from runtime.media.recordings.opening import open_storage
     from runtime.media.recordings.writers import writer_like
 
     storage = open_storage(recording)
@@ -144,7 +144,7 @@ def _repeat_recording(recording: Path, target: Path, times: int) -> None:
 def streaming(path: Path, folder: Path, topics: Sequence[str]) -> list[dict[str, Any]]:
     """The restore command on a video or a recording's file of at least 50 frames, and on ten times its length."""
     frames = open_frames(path, topics=topics)
-    bundle, rows, chosen = small_bundle(folder, Size.of(read_one(frames, 0).frame)), [], topics_of(frames)
+    bundle, rows, chosen = small_bundle(folder, Size.of(read_one(frames, 0).frame)), [], frames.topics
     for times in (x * math.ceil(50 / len(frames)) for x in (1, 10)):
         (_repeat_recording if chosen else _repeat)(path, source := folder / f"{times}{path.suffix}", times)
         arguments = [

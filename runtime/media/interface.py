@@ -31,6 +31,8 @@ class Incomplete(FrameError):
 
 class FrameSource(Protocol):
     path: Path
+    #: Those that are taken from recordings. Other sources have none.
+    topics: tuple[str, ...]
 
     def __len__(self) -> int: ...
 
@@ -43,9 +45,6 @@ class FrameSource(Protocol):
 
 class MediaFile(FrameSource, Protocol):
     """A source that is one file, and can be written again with other frames."""
-
-    #: Those that are taken from a recording. Other files have none.
-    topics: tuple[str, ...]
 
     @property
     def result_suffix(self) -> str:

@@ -45,6 +45,7 @@ class PairedFolder:
 
     path: Path
     pairs: Sequence[Pair]
+    topics: tuple[str, ...] = ()
 
     @property
     def files(self) -> list[Path]:

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import bisect
 import logging
 import mimetypes
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import accumulate, groupby
 from pathlib import Path
 
 from tqdm import tqdm
@@ -17,6 +15,7 @@ from runtime.media.folders import list_files
 from runtime.media.images import ImageFile, has_image_suffix
 from runtime.media.interface import FrameSource, MediaFile, SourceFrame
 from runtime.media.pairs import PairedFolder, find_pairs
+from runtime.media.parts import Parts
 from runtime.media.recordings import is_of_a_recording
 
 logger = logging.getLogger("fairweather.runtime")
@@ -79,28 +78,20 @@ class MediaFolder:
             logger.info(f"{path}: left out {len(others)} files that are no image or video, such as {others[0]}")
         self.files = [source.path for source in self._sources]
         self.topics = tuple(sorted({topic for source in self._sources for topic in source.topics}))
-        self._starts = [0, *accumulate(map(len, self._sources))]
+        self._parts = Parts(map(len, self._sources))
 
     def __len__(self) -> int:
-        return self._starts[-1]
+        return self._parts.frames
 
     def name(self, index: int) -> str:
-        source = self._sources[number := self._source_of(index)]
-        return str(source.path.parent.relative_to(self.path) / source.name(index - self._starts[number]))
+        source = self._sources[number := self._parts.part_of(index)]
+        return str(source.path.parent.relative_to(self.path) / source.name(index - self._parts.starts[number]))
 
     def read(self, indices: Sequence[int]) -> Iterator[SourceFrame]:
-        for number, group in groupby(indices, self._source_of):
-            wanted = list(group)
-            items = self._sources[number].read([index - self._starts[number] for index in wanted])
+        for number, wanted in self._parts.split(indices):
+            items = self._sources[number].read([index - self._parts.starts[number] for index in wanted])
             yield from (replace(item, name=self.name(index)) for index, item in zip(wanted, items, strict=True))
-
-    def _source_of(self, index: int) -> int:
-        return bisect.bisect_right(self._starts, index) - 1
 
 
 def files_of(source: FrameSource) -> list[Path]:
     return source.files if isinstance(source, MediaFolder | PairedFolder) else [source.path]
-
-
-def topics_of(source: FrameSource) -> tuple[str, ...]:
-    return getattr(source, "topics", ())

@@ -32,10 +32,8 @@ class Mcap(Storage):
             self.blocks = [
                 Block(x.chunk_start_offset, x.chunk_start_offset + x.chunk_length, x.channel_count) for x in chunks
             ]
-            self.is_compressed, self.connections = (
-                any(x.compression for x in chunks),
-                {x.id: x for x in reader.connections},
-            )
+            self.is_compressed = any(x.compression for x in chunks)
+            self.connections = {x.id: x for x in reader.connections}
             is_indexed = sum(sum(x.counts.values()) for x in self.blocks) == reader.metadata.message_count
             reader.close()
             if is_indexed:

@@ -59,10 +59,8 @@ class Picture:
         else:
             codec = "png" if "png" in self.encoding.lower() else "jpeg"
             image.save(file := BytesIO(), codec, quality=95, compress_level=1)
-            data, fields = (
-                file.getvalue(),
-                {"format": f"{encoding}; {codec} compressed {'bgr8' if in_colour else 'mono8'}"},
-            )
+            data = file.getvalue()
+            fields = {"format": f"{encoding}; {codec} compressed {'bgr8' if in_colour else 'mono8'}"}
         message, store = replace(self._message, data=np.frombuffer(data, np.uint8), **fields), types(self._is_ros1)
         packed = bytes((store.serialize_ros1 if self._is_ros1 else store.serialize_cdr)(message, self._type))
         return zstd.compress(packed) if self._is_packed else packed

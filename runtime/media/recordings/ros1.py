@@ -48,6 +48,9 @@ class Ros1Bag(Storage):
         ends = [*(chunk.pos for chunk in chunks[1:]), index]
         self.connections = {x.id: x for x in connections}
         self.blocks = [Block(x.pos, end, x.connection_counts) for x, end in zip(chunks, ends, strict=False)]
+        for chunk in chunks[:1]:
+            file.seek(chunk.pos)
+            self.is_compressed = Header.read(file, RecordType.CHUNK)["compression"] != b"none"
 
     def _scan(self, file: BinaryIO, first: int) -> Iterator[tuple[int, int, Message]]:
         with suppress(ReaderError):
@@ -63,10 +66,8 @@ class Ros1Bag(Storage):
             elif end > limit or (kind == RecordType.CHUNK and not length):
                 raise ReaderError(f"the record at byte {start:,} is cut short")
             elif kind == RecordType.CHUNK:
-                self.is_compressed, inner = (
-                    True,
-                    decompressors[header.get_string("compression")](read_bytes(file, length)),
-                )
+                self.is_compressed = True
+                inner = decompressors[header.get_string("compression")](read_bytes(file, length))
                 yield from ((start, end, message) for _, _, message in self._records(BytesIO(inner), 0, len(inner)))
             elif kind == RecordType.MSGDATA:
                 yield start, end, Message(header.get_uint32("conn"), header.get_time("time"), read_bytes(file, length))

@@ -15,8 +15,10 @@ from runtime.errors import FrameError
 from runtime.frames import Frame, Size
 from runtime.media.interface import MediaFile, SourceFrame, explained
 from runtime.media.recordings import METADATA, is_recording_folder
+from runtime.media.recordings.opening import open_storage, picture_connections, picture_in, version_of
 from runtime.media.recordings.pictures import COMPRESSED, RAW
-from runtime.media.recordings.recording import RecordingFile, open_storage, picture_connections, picture_in
+from runtime.media.recordings.recording import RecordingFile
+from runtime.media.recordings.storage import Message, Storage
 from runtime.ros_images import restored_topic
 
 logger = logging.getLogger("fairweather.runtime")
@@ -33,15 +35,23 @@ class _Topic(NamedTuple):
 def open_recording(path: Path, named: Sequence[str]) -> MediaFile | None:
     """None if it has no images. The files of one folder are judged together, so that all take the same topics."""
     whole = path.with_name(METADATA) if is_recording_folder(path.parent) else path
-    status = whole.stat()
-    if not (topics := _chosen_topics(whole, tuple(named), (status.st_ino, status.st_size, status.st_mtime_ns))):
-        return None
-    return (_Metadata if path.name == METADATA else RecordingFile)(path, topics)
+    if isinstance(topics := _choice_or_refusal(whole, tuple(named), version_of(whole), version_of(path.parent)), str):
+        raise FrameError(topics)
+    return (_Metadata if path.name == METADATA else RecordingFile)(path, topics) if topics else None
 
 
 @lru_cache(1)
-def _chosen_topics(path: Path, named: tuple[str, ...], _version: object) -> list[str]:
-    found, whole = _survey(path), path.parent if path.name == METADATA else path
+def _choice_or_refusal(path: Path, named: tuple[str, ...], *_versions: object) -> list[str] | str:
+    """Kept, as each file of a folder asks."""
+    try:
+        return _choose(path, named)
+    except FrameError as error:
+        return str(error)
+
+
+def _choose(path: Path, named: Sequence[str]) -> list[str]:
+    found = _survey_folder(path) if path.name == METADATA else _survey(path)
+    whole = path.parent if path.name == METADATA else path
     listing = "".join(f"\n    {name}  ({topic.description})" for name, topic in sorted(found.items())) or " none"
     by_name = {name.strip("/"): name for name in found}
     for name in named:
@@ -61,33 +71,43 @@ def _chosen_topics(path: Path, named: tuple[str, ...], _version: object) -> list
     return colour or grey
 
 
-def _survey(path: Path) -> dict[str, _Topic]:
-    """Each image topic, by its first message that can be decoded within its first block."""
-    files, expected, found = [path], None, dict[str, _Topic]()
-    if path.name == METADATA:
-        with explained(path):
-            content = _load(path)[_ROOT]
-            files = [path.with_name(Path(name).name) for name in content["relative_file_paths"]]
-            listed = (x["topic_metadata"] for x in content["topics_with_message_count"] if x["message_count"])
-            expected = {x["name"] for x in listed if x["type"] in (RAW, COMPRESSED)}
+def _survey_folder(metadata: Path) -> dict[str, _Topic]:
+    """A file that is missing or damaged is passed over here, so that it costs none of the others."""
+    with explained(metadata):
+        content = _load(metadata)[_ROOT]
+        files = [metadata.with_name(Path(name).name) for name in content["relative_file_paths"]]
+        listed = (x["topic_metadata"] for x in content["topics_with_message_count"] if x["message_count"])
+        expected = {x["name"] for x in listed if x["type"] in (RAW, COMPRESSED)}
+    found, faults = dict[str, _Topic](), []
     for file in files:
-        storage = open_storage(file)
-        connections = picture_connections(storage)
-        for block in storage.blocks:
-            if new := {
-                x for x, count in block.counts.items() if count and x in connections and connections[x] not in found
-            }:
-                with explained(file):
-                    for message in storage.messages(block):
-                        known = found.get(connections.get(message.connection, ""))
-                        if message.connection in new and (known is None or known.in_colour is None):
-                            found[connections[message.connection]] = _describe(picture_in(storage, message))
-        if expected is not None and expected <= set(found):
-            break
+        try:
+            found = _survey(file) | found
+        except FrameError as error:
+            faults.append(error)
+        if expected <= set(found):
+            return found
+    if faults and not found:
+        raise faults[0]
     return found
 
 
-def _describe(picture: Any) -> _Topic:
+def _survey(path: Path) -> dict[str, _Topic]:
+    """Each image topic, by the first of its messages that can be decoded, within the first block that has any."""
+    storage, found = open_storage(path), dict[str, _Topic]()
+    topics = picture_connections(storage)
+    for block in storage.blocks:
+        undecided = {topic for number, topic in topics.items() if block.counts.get(number)} - set(found)
+        with explained(path):
+            for message in storage.messages(block) if undecided else ():
+                if (topic := topics.get(message.connection)) in undecided:
+                    found[topic] = _describe(storage, message)
+                    if found[topic].in_colour is not None:
+                        undecided.remove(topic)
+    return found
+
+
+def _describe(storage: Storage, message: Message) -> _Topic:
+    picture = picture_in(storage, message)
     try:
         frame, in_colour = picture.decode()
     except FrameError:

@@ -1,6 +1,6 @@
 import shutil
 import sqlite3
-from contextlib import closing
+from contextlib import closing, nullcontext
 from io import BytesIO
 
 import cv2
@@ -48,6 +48,19 @@ def test_the_result_has_every_message_and_the_restored_frames_with_their_stamps(
     assert len(frames) == 8 and all(
         np.array_equal(x.frame, noise(seed=i)) for i, x in zip([0, 5, 7], frames.read([0, 5, 7]), strict=True)
     )
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_compressed_recording_stays_compressed(kind, restore, tmp_path):
+    def flat(_):
+        return {CAMERA: image(ORANGE)}
+
+    (tmp_path / "drives").mkdir()
+    first, second = (write_recording(tmp_path / "drives" / name, kind, flat, compressed=True) for name in "ab")
+    restore(first.parent)
+    for source in (first, second):
+        result = file_of(tmp_path / "out" / source.name, kind)
+        assert result.stat().st_size < file_of(source, kind).stat().st_size + 4 * ORANGE.size
 
 
 @pytest.mark.parametrize("kind", ["mcap", "db3"])
@@ -178,6 +191,24 @@ def test_each_file_of_a_split_recording_is_restored_and_resumed_by_itself(red_ha
     (result := tmp_path / "out" / "drive" / "later.mcap").unlink()
     assert "1 restored, 2 already done" in run_main(*arguments)
     assert len(read_recording(result)["/status"]) == len(open_frames(result.parent, topics=[RESTORED])) == 8
+
+
+@pytest.mark.parametrize("first_is_there", [False, True])
+def test_a_missing_or_damaged_first_file_costs_none_of_the_others(first_is_there, restore, tmp_path):
+    source = write_recording(tmp_path / "drive", "mcap")
+    metadata = source / "metadata.yaml"
+    metadata.write_text(metadata.read_text().replace("  - drive.mcap\n", "  - damaged.mcap\n  - drive.mcap\n"))
+    if first_is_there:
+        (source / "damaged.mcap").touch()
+    with pytest.raises(FrameError, match=r"damaged\.mcap cannot be read") if first_is_there else nullcontext():
+        restore(source)
+    assert len(read_recording(tmp_path / "out" / "drive" / "drive.mcap")[RESTORED]) == 8
+
+
+def test_a_file_that_was_replaced_is_read_anew(tmp_path):
+    for frames in (3, 5):
+        shutil.copy(write_recording(tmp_path / f"drive{frames}", "bag", frames=frames), tmp_path / "a.bag")
+        assert len(open_frames(tmp_path / "a.bag")) == frames
 
 
 def test_a_build_takes_its_frames_and_size_from_one(tmp_path):
