@@ -19,7 +19,7 @@ from unittest import mock
 import av
 import numpy as np
 
-from runtime import BackendError
+from benchmarks.timing.faults import with_faults
 from runtime.backends.onnx_backend import OnnxRunner
 from runtime.bundle.formats import Formats
 from runtime.frames import Size
@@ -92,18 +92,11 @@ def _resident_mb() -> float:
 
 def soak(bundle: Path, frames: int = 10_000) -> dict[str, Any]:
     """Errors, non-finite results, stalls and bursts, at fixed intervals."""
-    calls, run, deadline = itertools.count(1), OnnxRunner.run, 0.05
-
-    def faulty(*arguments: Any) -> tuple[Any, bool]:
-        if (call := next(calls)) % 97 == 0:
-            raise BackendError("injected")
-        time.sleep(1.5 * deadline if call % 211 == 0 else 0)
-        return run(*arguments)[0], call % 89 != 0
-
+    deadline = 0.05
     seen: Counter[str] = Counter()
     last, out_of_order, memory = -1, 0, []
     with Restorer(bundle, "cpu") as restorer, LivePipeline(restorer, deadline, in_flight=2) as live:
-        with mock.patch.object(OnnxRunner, "run", faulty):
+        with mock.patch.object(OnnxRunner, "run", with_faults(OnnxRunner.run, 1.5 * deadline)):
             for index in range(frames):
                 live.submit(np.full((SMALL.height, SMALL.width, 3), index % 256, np.uint8), timestamp=index)
                 in_burst = index % 500 < 10
@@ -147,15 +140,8 @@ def streaming(path: Path, folder: Path, topics: Sequence[str]) -> list[dict[str,
     bundle, rows, chosen = small_bundle(folder, Size.of(read_one(frames, 0).frame)), [], frames.topics
     for times in (x * math.ceil(50 / len(frames)) for x in (1, 10)):
         (_repeat_recording if chosen else _repeat)(path, source := folder / f"{times}{path.suffix}", times)
-        arguments = [
-            bundle,
-            source,
-            "--backend",
-            "cpu",
-            "--out",
-            folder / "restored",
-            *(f"--topic={x}" for x in chosen),
-        ]
+        options = "--backend", "cpu", "--out", folder / "restored", *(f"--topic={x}" for x in chosen)
+        arguments = bundle, source, *options
         start = time.perf_counter()
         peak = int(subprocess.check_output([sys.executable, "-c", _PEAK_OF_COMMAND, *map(str, arguments)]).split()[-1])
         seconds, result = time.perf_counter() - start, folder / "restored" / source.name

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import threading
 import time
 from collections import Counter
@@ -14,12 +13,11 @@ from unittest import mock
 
 import numpy as np
 
-from runtime import BackendError, LivePipeline, Restorer
+from benchmarks.timing.faults import with_faults
+from runtime import LivePipeline, Restorer
 from runtime.backends.onnx_backend import OnnxRunner
 
 RATE = 30
-#: With faults, every so many calls fail, are not finite, and stall for three deadlines.
-_FAILS, _NOT_FINITE, _STALLS = 97, 89, 211
 
 
 @dataclass(frozen=True)
@@ -34,18 +32,16 @@ class Load:
 @contextmanager
 def fixed_delay(restorer: Restorer, load: Load) -> Iterator[list[float]]:
     """Gives the time that each call took."""
-    formats, calls, times = restorer.formats, itertools.count(1), []
+    formats, times = restorer.formats, []
     result = np.full(formats.output_shape(restorer.sizes[0]), 128, formats.output_dtype)
 
     def run(*_: Any) -> tuple[Any, bool]:
-        call, start = next(calls) if load.has_faults else 1, time.monotonic()
-        if call % _FAILS == 0:
-            raise BackendError("injected")
-        time.sleep(3 * load.deadline if call % _STALLS == 0 else load.delay)
+        start = time.monotonic()
+        time.sleep(load.delay)
         times.append(time.monotonic() - start)
-        return result, call % _NOT_FINITE != 0
+        return result, True
 
-    with mock.patch.object(OnnxRunner, "run", run):
+    with mock.patch.object(OnnxRunner, "run", with_faults(run, 3 * load.deadline) if load.has_faults else run):
         yield times
 
 
