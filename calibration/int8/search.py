@@ -50,10 +50,11 @@ class Search:
         self.model, self.statistics, self.trials, self.half_plan = model, statistics, trials, half_plan
         self.layers = {name: layer for name, layer in weight_layers(model).items() if name in half_plan.named("fp16")}
         self.allowed = _ALLOWANCE * trials.budget.max_loss
+        self.groups = _group(list(self.layers))
         self.methods: list[Trial] = []
         self.method, self.whole, outcome = self._best_whole_plan()
         self.units = self._rank_units(outcome)
-        self.whole = self._with_headroom()
+        self.whole = self._widened({unit.name: self._headroom(unit.error) for unit in self.units})
         self.outcomes: dict[int, Outcome] = {}
 
     def plans(self) -> Iterator[Plan]:
@@ -116,28 +117,36 @@ class Search:
         return Plan(layers={**self.half_plan.layers, **layers}, equalisation=equalisation)
 
     def _rank_units(self, whole: Outcome) -> list[Sensitivity]:
-        # Measured where INT8 hurts most: on two ordinary frames and a hard one.
-        worst_first = np.argsort(whole.frame_losses)[::-1].tolist()
-        ordinary, hard = ([i for i in worst_first if self.trials.probes[i].hard == kind] for kind in (False, True))
+        # Measured where INT8 hurts most: on one frame of each kind.
+        kinds = [(probe.hard, probe.extreme) for probe in self.trials.probes]
+        frames = list({kinds[i]: i for i in np.argsort(whole.frame_losses).tolist()}.values())
         units = [
             Sensitivity(
-                name=name,
-                layers=layers,
-                share=share_of_arithmetic(self.model, layers),
-                error=self.trials.added_error(self.whole.with_int8(layers), ordinary[:2] + hard[:1]),
+                name=name, layers=layers, share=share_of_arithmetic(self.model, layers), error=self._error(name, frames)
             )
-            for name, layers in tqdm(_group(list(self.layers)).items(), desc="Sensitivity", unit="layer")
+            for name, layers in tqdm(self.groups.items(), desc="Sensitivity", unit="layer")
         ]
         return sorted(units, key=lambda unit: unit.error / unit.share)
 
-    def _with_headroom(self) -> Plan:
-        """Wider ranges, most of all where rounding hardly matters. New frames can double a deep layer's peak."""
-        affordable = self.trials.budget.allowed_error * min(_ERROR_FOR_HEADROOM, 1 / len(self.units))
+    def _error(self, unit: str, frames: Sequence[int]) -> float:
+        """On a flat map, rounding is a bias whose size is luck. So a small error must hold at the wider range too."""
+        error = self.trials.added_error(self.whole.with_int8(self.groups[unit]), frames)
+        if (headroom := self._headroom(error)) == _HEADROOM:
+            return error
+        widened = self._widened({unit: headroom}).with_int8(self.groups[unit])
+        return max(error, self.trials.added_error(widened, frames) / headroom**2)
+
+    def _headroom(self, error: float) -> float:
+        """Most where rounding hardly matters. New frames can double a deep layer's peak."""
+        affordable = self.trials.budget.allowed_error * min(_ERROR_FOR_HEADROOM, 1 / len(self.groups))
+        return _HEADROOM * float(np.sqrt(affordable / max(error, 1e-12)).clip(1, _MORE_HEADROOM))
+
+    def _widened(self, headrooms: Mapping[str, float]) -> Plan:
         layers = dict(self.whole.layers)
-        for unit in self.units:
-            headroom = _HEADROOM * np.sqrt(affordable / max(unit.error, 1e-12)).clip(1, _MORE_HEADROOM)
-            reaches = np.minimum([headroom * layers[name].range for name in unit.layers], _LARGEST_RANGE)
-            layers |= {x: Layer(precision="int8", range=y) for x, y in zip(unit.layers, _short(reaches), strict=True)}
+        for unit, headroom in headrooms.items():
+            names = self.groups[unit]
+            reaches = np.minimum(headroom * np.array([layers[name].range for name in names]), _LARGEST_RANGE)
+            layers |= {x: Layer(precision="int8", range=y) for x, y in zip(names, _short(reaches), strict=True)}
         return self.whole.model_copy(update={"layers": layers})
 
     def _most_units(self, below: int) -> int:

@@ -180,6 +180,16 @@ def test_an_error_that_just_meets_the_budget_costs_that_much_psnr():
     assert budget.loss_of(parity.measure(quantised, reference), floor, hard=False) == pytest.approx(0.3, abs=0.02)
 
 
+def test_a_layer_that_is_exact_only_at_its_calibrated_range_bars_no_other(tmp_path):
+    identity, branch = network().layers
+
+    def function(x, identity, branch):
+        return x + 0.3 * branch(x) + 30 * (identity(x.clamp(min=1)) - 1)  # INT8 holds 1 exactly at a range of 1.
+
+    bundle = build_module(Function(function, identity, branch), tmp_path / "b", precision="int8", target="cpu")
+    assert read_plan(bundle.path / "plan.json").named("int8") == ["layers.1.0/Conv", STURDY]
+
+
 @pytest.mark.parametrize("name", ["removeweather", "dehazeformer"])
 def test_int8_graphs_of_the_real_networks_build(name, tmp_path, monkeypatch):
     from calibration.int8 import search
