@@ -15,6 +15,7 @@ from tqdm import tqdm
 
 from runtime.errors import FairweatherError, FrameError
 from runtime.frames import Frame
+from runtime.media.containers import open_container
 from runtime.media.interface import Incomplete, SourceFrame
 from runtime.media.overlap import overlapped
 from runtime.media.video_colours import like, upright
@@ -29,9 +30,8 @@ _NOT_VIDEO = {"adf", "bin", "concat", "dash", "hls", "idf", "sdp", "tty", "xbin"
 @contextmanager
 def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
     try:
-        # By its absolute path, so that FFmpeg takes no name with a colon in it for a protocol.
         options = {"protocol_whitelist": "file", "pattern_type": "none"}
-        with av.open(str(path.resolve()), container_options=options, metadata_errors="replace") as container:
+        with open_container(path, container_options=options) as container:
             covers = av.stream.Disposition.attached_pic
             streams = [x for x in container.streams.video if x.codec_context and not x.disposition & covers]
             if not streams or container.format.name in _NOT_VIDEO:

@@ -10,6 +10,7 @@ from typing import Any
 import av
 import numpy as np
 
+from runtime.media.containers import open_container
 from runtime.media.video_colours import matrix_of
 
 #: While it is written, an MP4 is in fragments, so that a full disk leaves one that plays.
@@ -20,7 +21,12 @@ _TOP_FIELD_FIRST, _BOTTOM_FIELD_FIRST = (2, 4), (3, 5)
 
 
 def _tags(source: Any) -> dict[str, str]:
-    return {key: value for key, value in source.metadata.items() if not key.lower().startswith(_STALE_TAGS)}
+    tags = {key: value for key, value in source.metadata.items() if not key.lower().startswith(_STALE_TAGS)}
+    if (
+        "creation_time" in tags
+    ):  # Where a file holds it twice, FFmpeg joins the two, and then cannot parse its own text.
+        tags["creation_time"] = tags["creation_time"].partition(";")[0]
+    return tags
 
 
 class _Clock:
@@ -82,7 +88,7 @@ class VideoWriter:
     def __init__(self, target: Path, source: Any, first: av.VideoFrame, result: av.VideoFrame) -> None:
         """`source` is the input's video stream, `first` its first frame, and `result` that frame restored."""
         options = {} if target.suffix == ".mkv" else _MP4_OPTIONS
-        self._output: Any = av.open(str(target.resolve()), "w", container_options=options)
+        self._output: Any = open_container(target, "w", container_options=options)
         self._output.metadata.update(_tags(source.container))
         self._clock, self._is_avi = _Clock(), source.container.format.name == "avi"
         rate = source.guessed_rate or Fraction(25)

@@ -149,8 +149,17 @@ def test_interlacing_time_and_place_are_kept(suffix, first, tmp_path):
     VideoFile(source).rewrite(result := tmp_path / f"b{suffix}", lambda frame: frame)
     with av.open(str(source)) as before, av.open(str(result)) as after:
         assert after.streams.video[0].codec_context.field_order == before.streams.video[0].codec_context.field_order > 1
-        assert tags.items() <= {key.lower(): value for key, value in after.metadata.items()}.items()
+        kept = {key.lower(): set(value.split(";")) for key, value in after.metadata.items()}  # FFmpeg joins repeats.
+        assert all(kept[key] == {value} for key, value in tags.items())
+        assert suffix == ".mkv" or after.streams.video[0].metadata["creation_time"] == tags["creation_time"]
         assert next(after.decode(video=0)).interlaced_frame
+
+
+def test_a_tag_that_is_not_utf8_keeps_its_bytes(tmp_path):
+    source = write_planes(tmp_path / "a.mp4", (99, 128, 128), tags={"title": "cafX road"})
+    source.write_bytes(source.read_bytes().replace(b"cafX", b"caf\xe9"))
+    VideoFile(source).rewrite(tmp_path / "b.mp4", lambda frame: frame)
+    assert b"caf\xe9 road" in (tmp_path / "b.mp4").read_bytes()
 
 
 @pytest.mark.parametrize("codec", ["pcm_mulaw", "adpcm_ms", "adpcm_ima_wav", "pcm_u8"])
