@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import logging
 import os
 import shutil
 import uuid
@@ -66,27 +65,3 @@ def sha256_of(path: Path) -> str:
         while chunk := file.read(1 << 20):
             digest.update(chunk)
     return digest.hexdigest()
-
-
-def cache_folder(purpose: str) -> Path:
-    """Where results that can be made again are kept. The folder may not exist yet."""
-    root = os.environ.get("FAIRWEATHER_CACHE") or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "fairweather"
-    return Path(root).expanduser() / purpose
-
-
-def write_to_cache(path: Path, content: bytes) -> None:
-    """A cache that cannot be written costs time, and nothing else."""
-    try:
-        path.parent.mkdir(0o700, parents=True, exist_ok=True)  # It can hold the user's frames, restored.
-        write_whole(path, content + hashlib.sha256(content).hexdigest().encode())
-    except OSError as error:
-        logging.getLogger("fairweather.runtime").info(f"Not cached ({error}); FAIRWEATHER_CACHE names another folder")
-
-
-def read_from_cache(path: Path) -> bytes | None:
-    """None if it is absent or damaged."""
-    with suppress(OSError):
-        stored = path.read_bytes()
-        if hashlib.sha256(content := stored[:-64]).hexdigest().encode() == stored[-64:]:
-            return content
-    return None

@@ -59,7 +59,7 @@ def on_unseen_frames(subject: Subject, bundle: Bundle, graph: Graph, source: Fra
     manifest, size = bundle.manifest, graph.size
     items = source.read(spread(len(source), most))
     scenes = [Scene(item.name, resize(item.frame, *size)) for item in items]
-    reference = Reference(subject.at(size), f"{subject.identity} {subject.work_size}")
+    reference = Reference(subject.at(size), None)
     cases = gate.prepare_cases(scenes, reference, manifest.formats)
     if manifest.max_loss:
         cases = gate.with_int8_budget(cases, Int8Budget(manifest.max_loss), with_truth=False)

@@ -19,9 +19,8 @@ from runtime.frames import Size
 
 def gate_offsets(subject: Subject, size: Size, lowering: Lowering, count: int, precision: Precision) -> Table:
     reference = Reference(subject.whole, subject.identity)
-    cases = gate.prepare_cases(
-        gate.gate_scenes(weather.ordinary_scenes(*size), DEFAULT_GATE_FRAMES), reference, Formats()
-    )
+    scenes = gate.gate_scenes(weather.ordinary_scenes(*size), DEFAULT_GATE_FRAMES)
+    cases = gate.prepare_cases(scenes, reference, Formats(), built_in=[scene.name for scene in scenes])
     rows: list[dict[str, Any]] = []
     for offset in range(count):
         graph = load_graph(our_graph(subject, size, lowering.but(sample_offset=offset), precision))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import logging
 import shutil
@@ -31,7 +30,8 @@ from export.sources.onnx_files import fix_shapes, read_model
 from export.sources.wrapper import copy_of
 from runtime.bundle.choices import LOWERINGS, Lowering, Precision
 from runtime.bundle.formats import Formats
-from runtime.files import cache_folder, sha256_of
+from runtime.cache import cache_entry, mark_as_used, trim_cache
+from runtime.files import sha256_of
 from runtime.frames import Size
 
 logger = logging.getLogger("fairweather.benchmarks")
@@ -48,7 +48,7 @@ def _is_whole(folder: Path) -> bool:
 
 
 def _cached(key: object, write: Callable[[Path], object]) -> Path:
-    folder = cache_folder("graphs") / hashlib.sha256(repr((key, code_sha256())).encode()).hexdigest()
+    folder = cache_entry("graphs", repr((key, code_sha256())))
     if not _is_whole(folder):
         shutil.rmtree(folder, ignore_errors=True)
         folder.parent.mkdir(parents=True, exist_ok=True)
@@ -57,6 +57,8 @@ def _cached(key: object, write: Callable[[Path], object]) -> Path:
             write(new / _FILE)
             (new / _HASHES).write_text(_hashes(new))
             new.rename(folder)
+        trim_cache(keep=folder)
+    mark_as_used(folder)
     return folder / _FILE
 
 

@@ -22,8 +22,9 @@ from export.sources.work_size import AtWorkSize
 from runtime.bundle.choices import EXACT, Lowering
 from runtime.bundle.folder import Bundle, is_bundle
 from runtime.bundle.manifest import Manifest
+from runtime.cache import cache_folder
 from runtime.errors import BundleError
-from runtime.files import cache_folder, write_whole
+from runtime.files import write_whole
 from runtime.frames import Size
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import subprocess
 import sys
@@ -13,14 +12,15 @@ from tqdm import tqdm
 from export.code_hash import ROOT
 from export.engines.targets import Toolchain
 from runtime.backends.table import TENSORRTS
+from runtime.cache import cache_entry, write_to_cache
 from runtime.errors import BackendError
-from runtime.files import cache_folder, sha256_of, write_to_cache
+from runtime.files import sha256_of
 
 
 def log_in_cache(graph: Path, toolchain: Toolchain) -> Path:
     """Where the log of a build without a GPU is kept. It tells of the graph's nodes, and of no weights."""
     key = sha256_of(graph), sha256_of(Path(__file__).with_name("worker.py")), toolchain
-    return cache_folder("kernels") / f"{hashlib.sha256(repr(key).encode()).hexdigest()}.log"
+    return cache_entry("kernels", repr(key))
 
 
 def run_builder(graph: Path, engine: Path, toolchain: Toolchain, aux_streams: bool = True) -> str:

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from export.engines.builder import log_in_cache, run_builder
 from export.engines.targets import toolchain_without_a_gpu
+from runtime.cache import read_from_cache
 from runtime.errors import BackendError
-from runtime.files import read_from_cache
 
 _KERNEL = re.compile(
     r"Name: (?P<name>.*?), LayerType: (?P<type>\w+), Inputs: (?P<inputs>.*), Constants: (?P<constants>.*), "

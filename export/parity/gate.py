@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean
@@ -82,12 +82,15 @@ def beside_result(scene: Scene, restored: Frame) -> Scene:
     return replace(scene, objects=parity.enlarge_boxes(scene.objects, scale), clean=scene.clean if scale == 1 else None)
 
 
-def prepare_cases(scenes: Sequence[Scene], reference: Reference, formats: Formats) -> list[Case]:
+def prepare_cases(
+    scenes: Sequence[Scene], reference: Reference, formats: Formats, built_in: Collection[str] = ()
+) -> list[Case]:
+    """`built_in` names the scenes that hold nothing of the user's, whose results may be cached."""
     cases = []
     for scene in tqdm(scenes, desc="The reference and its noise floor", unit="frame"):
         camera_frame = formats.rgb_to_input(scene.frame)
         seen = replace(scene, frame=formats.input_to_rgb(camera_frame))
-        restored, floor = reference.answer(seen.frame, seen.objects)
+        restored, floor = reference.answer(seen.frame, seen.objects, is_built_in=scene.name in built_in)
         cases.append(Case(beside_result(seen, restored), camera_frame, restored, floor, parity.budget_for(floor)))
     return cases
 

@@ -19,8 +19,8 @@ from export.sources.blame import place_of
 from export.sources.sort_watcher import SortWatcher
 from networks import restore_frame
 from runtime.bundle import parity
+from runtime.cache import cache_entry, read_from_cache, write_to_cache
 from runtime.errors import FairweatherError, ModelError, NonFiniteError
-from runtime.files import cache_folder, read_from_cache, write_to_cache
 from runtime.frames import Frame, Size
 
 
@@ -50,12 +50,14 @@ class Reference:
         self.device = "cuda" if torch.cuda.is_available() else "cpu"
         self.identity = identity and f"{identity} {code_sha256()} {self.device}"
 
-    def answer(self, frame: Frame, objects: Sequence[parity.Box] = ()) -> tuple[Frame, parity.Measures]:
-        """The restored frame, and the floor of each measure."""
-        if self.identity is None:
+    def answer(
+        self, frame: Frame, objects: Sequence[parity.Box] = (), is_built_in: bool = False
+    ) -> tuple[Frame, parity.Measures]:
+        """The restored frame, and the floor of each measure. They are cached only for a built-in frame."""
+        if self.identity is None or not is_built_in:
             return self._compute(frame, objects)
-        key = hashlib.sha256(f"{self.identity} {frame.shape} {objects}".encode() + frame.tobytes()).hexdigest()
-        path = cache_folder("references") / f"{key}.npz"
+        pixels = hashlib.sha256(frame.tobytes()).hexdigest()
+        path = cache_entry("built-in", f"{self.identity} {frame.shape} {objects} {pixels}")
         if stored := read_from_cache(path):
             with np.load(io.BytesIO(stored)) as saved:
                 return saved["restored"], json.loads(str(saved["floor"]))

@@ -27,7 +27,8 @@ def prepare_all_cases(job: Job, reference: Reference, size: Size) -> list[Case]:
     else:
         private = [replace(x, name=f"own {x.name}") if x.hard else x for x in itertools.compress(own, is_own)]
         planned = [*((scene, True, False) for scene in private), *((scene, False, True) for scene in built_in)]
-    found = gate.prepare_cases([scene for scene, _, _ in planned], reference, job.request.formats)
+    public = [scene.name for scene, mine, _ in planned if not mine]
+    found = gate.prepare_cases([scene for scene, _, _ in planned], reference, job.request.formats, public)
     cases = [replace(case, is_own=mine, is_stored=kept) for case, (_, mine, kept) in zip(found, planned, strict=True)]
 
     if job.has_truth and cases[0].scene.clean is None:

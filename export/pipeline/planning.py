@@ -93,7 +93,7 @@ def search_int8(
     assert job.max_loss is not None
     (usual, fogged), probes = trial_scenes(job, size, crop), list[Probe]()
     for scene in tqdm([*usual, *fogged], desc="Reference on crops", unit="frame"):
-        restored, floor = reference.answer(scene.frame, scene.objects)
+        restored, floor = reference.answer(scene.frame, scene.objects, is_built_in=job.frames is None)
         scene = beside_result(scene, restored)
         is_fogged = len(probes) >= len(usual)
         probes.append(Probe(scene.frame, restored, floor, scene.clean, scene.objects, scene.hard, extreme=is_fogged))

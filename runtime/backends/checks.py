@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import logging
 import time
 from collections.abc import Iterator, Sequence
@@ -16,8 +15,8 @@ from runtime.bundle import parity
 from runtime.bundle.folder import Bundle
 from runtime.bundle.goldens import Goldens, load_goldens
 from runtime.bundle.manifest import Golden, Graph
+from runtime.cache import cache_entry, read_from_cache, write_to_cache
 from runtime.errors import ParityError
-from runtime.files import cache_folder, write_to_cache
 from runtime.frames import Frame
 
 logger = logging.getLogger("fairweather.runtime")
@@ -50,9 +49,9 @@ def prove(bundle: Bundle, graph: Graph, backend: Backend, runner: Runner, first:
     frames, references = first or load_goldens(bundle, graph)
     budgets = [golden.device_budget for golden in graph.goldens]
     proof = f"{backend.identity(graph)} {bundle.manifest.files[graph.goldens_file]} {budgets}"
-    record = cache_folder("passed") / hashlib.sha256(proof.encode()).hexdigest()
+    record = cache_entry("passed", proof)
     # On the CPU, the build's gate has run every golden through this graph.
-    is_new = first is None and backend.gpu is not None and not record.is_file()
+    is_new = first is None and backend.gpu is not None and read_from_cache(record) is None
     first = frames[:1].copy(), references[:1].copy()
     for check in check_goldens(bundle, graph, runner, None if is_new else first):
         if check.breaches:

@@ -16,8 +16,8 @@ from runtime.backends.table import TENSORRTS, BackendKind
 from runtime.bundle.folder import Bundle
 from runtime.bundle.formats import Formats
 from runtime.bundle.manifest import Engine, Graph
+from runtime.cache import cache_entry, read_from_cache, write_to_cache
 from runtime.errors import BackendError
-from runtime.files import cache_folder, read_from_cache, write_to_cache
 from runtime.frames import Size
 
 
@@ -37,7 +37,7 @@ class LoadedEngine:
         #: All that decides its results: the file, the library, the device and the driver.
         self.identity = f"{hashlib.sha256(content).hexdigest()} {kind.name} {tensorrt.__version__} {gpu}"
         self._kind, self._context = kind, cuda.Context(gpu.index)
-        self._kernel_file = cache_folder("kernels") / hashlib.sha256(self.identity.encode()).hexdigest()
+        self._kernel_file = cache_entry("kernels", self.identity)
         self._kernels: Any = None
         self._kernels_are_new = kind.compiles_on_load
         with self._context.current():

@@ -41,7 +41,7 @@ def network(checkpoint):
 @pytest.fixture(scope="module")
 def cases(network, checkpoint):
     scenes = gate.gate_scenes(weather.ordinary_scenes(*SIZES[checkpoint]), 10)
-    return gate.prepare_cases(scenes, Reference(network, checkpoint), Formats())
+    return gate.prepare_cases(scenes, Reference(network, checkpoint), Formats(), [x.name for x in scenes])
 
 
 def on_a_device(cases):
@@ -189,8 +189,8 @@ def test_the_floors_sorts_round_their_keys_but_not_their_values(ties, expected):
 def test_a_network_without_sorts_runs_once_has_a_perfect_floor_and_is_cached(own_cache):
     network, runs = halve_red(), []
     network.register_forward_hook(lambda *_: runs.append(1))
-    first, second = (Reference(network, "same").answer(noise()) for _ in range(2))
+    first, second = (Reference(network, "same").answer(noise(), is_built_in=True) for _ in range(2))
     assert len(runs) == 1 and np.array_equal(first[0], second[0]) and first[1] == second[1]
     assert (first[1]["psnr"], first[1]["largest_pooled_error"]) == (100, 0)
-    Reference(network, "other weights").answer(noise())
+    Reference(network, "other weights").answer(noise(), is_built_in=True)
     assert len(runs) == 2
