@@ -60,4 +60,5 @@ def test_4k_is_within_tensorrts_limits_for_the_widest_block(lowering):
     block = Function(
         lambda x, widen, block: block(widen(x.repeat(1, 24, 1, 1))), network.reduce[0], network.refinement[0]
     )
-    assert classic_faults(deployed_graph(network_graph(block.eval(), lowering, parse_size("4k")).model, None)) == []
+    graph = deployed_graph(network_graph(block.eval(), lowering, parse_size("4k")).model, None)
+    assert classic_faults(graph, for_board=True) == []

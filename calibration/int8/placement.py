@@ -46,7 +46,8 @@ def _faults(node: ir.Node) -> Iterator[str]:
             yield "its input must have one scale"
         axis = OUTPUT_AXIS[node.op_type]
         channels = shape_of(weights.inputs[0])[axis]
-        if channels > 1 and (weights.attributes.get_int("axis", 1), shape_of(weights.inputs[1])) != (axis, (channels,)):
+        # The axis must be stated: TensorRT 10's default is not ONNX's.
+        if channels > 1 and (weights.attributes.get_int("axis"), shape_of(weights.inputs[1])) != (axis, (channels,)):
             yield "its weights must have a scale for each output channel"
 
 

@@ -4,6 +4,8 @@
 LONGEST_SORT = 3840
 #: A tensor holds fewer values than this.
 TENSOR_LIMIT = 2**31
+#: A pooling window of two axes holds fewer values than this.
+POOLING_LIMIT = 100_000
 #: The newest opset that TensorRT 10.3 reads, and the IR version that goes with it.
 OPSET, IR_VERSION = 20, 9
 

@@ -18,10 +18,12 @@ from calibration.fp16.conversion import (
     to_half,
     unmarked,
 )
-from calibration.graphs import has_static_shapes
+from calibration.graphs import has_static_shapes, name_of
 from calibration.int8.quantise import quantise, unquantised
 from calibration.plan import Plan
+from export.passes.classic_rules import needs_fp32_on_a_board
 from export.passes.direct_indices import direct_indices
+from export.passes.explicit_attributes import explicit_attributes
 from export.passes.fold_affine import fold_affine
 from export.passes.group_top_k import MOST_IN_SERIES, group_top_k, serial_sorts
 from export.passes.half_cosines import half_cosines
@@ -29,6 +31,7 @@ from export.passes.half_instance_norms import half_instance_norms
 from export.passes.limits import LONGEST_SORT
 from export.passes.long_averages import long_averages
 from export.passes.pad_in_place import pad_in_place
+from export.passes.plain_operators import plain_operators
 from export.passes.share_reductions import share_reductions
 from export.passes.shorten_sorts import long_sorts, shorten_sorts
 from export.passes.split_convolutions import split_convolutions
@@ -66,13 +69,14 @@ def deployed_graph(model: ir.Model, plan: Plan | None) -> ir.Model:
     """A copy as it ships under a plan, or in FP32 with none. All that judges or scores a plan runs this graph."""
     for_cpu = model.metadata_props.get(LAYOUT) == "cpu"
     exact_rewrites = [
+        *map(_keeping_shapes, (plain_operators, explicit_attributes)),
         Pass(group_top_k, f"no TopK of a few values takes over {MOST_IN_SERIES} sorts in series", serial_sorts),
         *map(_keeping_shapes, (direct_indices, fold_affine, split_convolutions)),
         *map(_keeping_shapes, (share_reductions, long_averages) if for_cpu else (pad_in_place,)),
     ]
     if plan is None:
         return _run(model.clone(), *exact_rewrites)
-    in_fp32 = plan.in_fp32(model)
+    in_fp32 = {*plan.in_fp32(model), *map(name_of, filter(needs_fp32_on_a_board, model.graph))}
     return _run(
         model.clone(),
         Pass(partial(quantise, plan=plan), "the plan's INT8 layers are quantised", partial(unquantised, plan=plan)),

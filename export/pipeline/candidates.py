@@ -12,6 +12,7 @@ from calibration.int8.budget import Int8Budget
 from calibration.int8.placement import boundaries
 from calibration.plan import Plan, PlanError, check_plan
 from calibration.plan_upgrade import upgrade_plan
+from export.engines.targets import BOARDS
 from export.forms.table import has_histogram_attention
 from export.forms.tracing import NetworkGraph, network_graph
 from export.parity import gate
@@ -94,7 +95,7 @@ class Finder:
         fastest = self._lowered(LOWERINGS.get(job.request.sort, COARSE))
         with self.timed("export"):
             for model in fastest.models.values():
-                preflight(model, self.is_for_gpu, job.toolchain.flavour if job.toolchain else None)
+                preflight(model, job.request.target, job.toolchain.flavour if job.toolchain else None)
         with self.timed("reference"):
             self.cases = {size: prepare_all_cases(job, self.reference, size) for size in job.sizes}
         return self._first_lowering(fastest)
@@ -233,7 +234,9 @@ class Finder:
         logger.info(f"Trying {lowered.lowering}, in {precision_of(plan).upper()}")
         with self.timed("export"):
             graphs = {size: take_frames(deployed_graph(x, plan), formats) for size, x in lowered.models.items()}
-            if self.is_for_gpu and (faults := [fault for x in graphs.values() for fault in tensorrt_faults(x)]):
+            for_board = self.job.request.target in BOARDS
+            faults = [fault for graph in graphs.values() for fault in tensorrt_faults(graph, for_board)]
+            if self.is_for_gpu and faults:
                 raise BackendError(f"TensorRT would refuse this graph, or run it badly: {'; '.join(faults[:5])}")
         try:
             with self.timed("gate"):

@@ -55,7 +55,7 @@ def removeweather():
 
 def test_only_layers_with_weights_go_to_int8_in_the_form_that_fuses(removeweather):
     graph = deployed_graph(removeweather, whole_plan(removeweather, equalised=True, corrected=True))
-    assert placement_faults(graph) == classic_faults(graph) == []
+    assert placement_faults(graph) == classic_faults(graph, for_board=True) == []
     layers = int8_layers(graph)
     assert {node.name for node in layers} == set(weight_layers(removeweather))
     assert {node.op_type for node in layers} == {"Conv", "ConvTranspose", "MatMul"}

@@ -36,7 +36,7 @@ def test_the_values_are_exact_and_each_is_from_a_place_of_its_own(length, k, lev
 def test_a_tail_takes_few_sorts_in_series(length, k, before):
     model = grouped(length, k)
     after = sum(sorts_in_series(shape_of(node.inputs[0])[-1], k) for node in sorts(model))
-    assert sorts_in_series(length, k) == before and after <= 16 and classic_faults(model) == []
+    assert sorts_in_series(length, k) == before and after <= 16 and classic_faults(model, for_board=True) == []
 
 
 def test_a_short_row_is_left_as_it_is():

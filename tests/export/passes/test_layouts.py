@@ -23,7 +23,7 @@ def rewritten(rewrite, function, *layers):
     model = rewrite(trace(network, Size(31, 23)))
     with torch.no_grad():
         assert relative_error(evaluate(model, x), network(x)) < 1e-12
-    assert all("does not take DOUBLE" in fault for fault in classic_faults(model))
+    assert all("does not take DOUBLE" in fault for fault in classic_faults(model, for_board=True))
     return [node.op_type for node in model.graph]
 
 

@@ -22,7 +22,7 @@ def top_k_graph(shape, dtype, k, axis, descending):
 def check(keys, k, axis, descending, limit):
     model = shorten_sorts(top_k_graph(keys.shape, keys.dtype, k, axis, descending), limit)
     assert max(constant_of(node.inputs[1]) for node in model.graph if node.op_type == "TopK") <= limit
-    assert keys.dtype == np.float64 or classic_faults(model) == []
+    assert keys.dtype == np.float64 or classic_faults(model, for_board=True) == []
     values, indices = open_session(model).run(None, {"keys": keys})
     expected = np.flip(np.sort(keys, axis), axis) if descending else np.sort(keys, axis)
     np.testing.assert_array_equal(values, expected.take(np.arange(k), axis))
@@ -64,7 +64,7 @@ def test_a_4k_frame():
 @given(length=st.integers(3841, 4096 * 3072))
 def test_the_graph_stays_small_for_any_length(length):
     model = shorten_sorts(top_k_graph((1, length), np.float32, length, 1, False))
-    assert len(model.graph) < 300 and classic_faults(model) == []
+    assert len(model.graph) < 300 and classic_faults(model, for_board=True) == []
 
 
 def test_nans_leave_the_indices_a_permutation():

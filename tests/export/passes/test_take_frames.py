@@ -17,7 +17,7 @@ from tests.helpers import SMALL, Function, build_module, halve_red, noise
 
 def run(function, frame, formats=None):
     model = take_frames(trace(Function(function), SMALL), formats or Formats())
-    assert classic_faults(model) == []
+    assert classic_faults(model, for_board=True) == []
     return open_session(model).run(["restored", "finite"], {"frame": frame})
 
 

@@ -1,0 +1,129 @@
+"""Uses of an operator that JetPack 6's parser refuses or misreads become plainer ones with the same result."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+import onnx_ir as ir
+
+from calibration.graphs import Builder, constant_of, dtype_of, inputs_of, name_of, shape_of, tidy
+from export.passes.limits import POOLING_LIMIT
+
+
+def plain_operators(model: ir.Model) -> ir.Model:
+    """In place."""
+    for node in list(model.graph):
+        if node.op_type not in _REWRITES:
+            continue
+        op = Builder(model.graph, name_of(node))
+        result = _REWRITES[node.op_type](op, node)
+        if result is not None:
+            for new in op.nodes:
+                new.metadata_props.update(node.metadata_props)
+            op.replace(node, result)
+    return tidy(model)
+
+
+def _crop_and_pad(op: Builder, node: ir.Node) -> ir.Value | None:
+    """A negative pad is a Slice."""
+    x, pads, fill, axes = (*node.inputs, None, None)[:4]
+    widths, rank = constant_of(pads), len(shape_of(x))
+    chosen = np.arange(rank) if axes is None else constant_of(axes)
+    if widths is None or chosen is None or widths.min() >= 0:
+        return None
+    cut_before, cut_after = np.maximum(-widths, 0).reshape(2, -1)
+    ends = np.array(shape_of(x))[chosen] - cut_after
+    cropped = op("Slice", x, cut_before.tolist(), ends.tolist(), chosen.tolist())
+    if widths.max() <= 0:
+        return cropped
+    return op.like(node, cropped, op.constant(np.maximum(widths, 0), np.int64), fill, axes)
+
+
+def _float_exponent(op: Builder, node: ir.Node) -> ir.Value | None:
+    base, exponent = inputs_of(node)
+    if base.dtype is None or base.dtype == exponent.dtype or not base.dtype.is_floating_point():
+        return None
+    constant = constant_of(exponent)
+    return op("Pow", base, op.cast(exponent, base.dtype) if constant is None else op.constant(constant, dtype_of(base)))
+
+
+def _integer_relu(op: Builder, node: ir.Node) -> ir.Value | None:
+    (x,) = inputs_of(node)
+    return op("Max", x, op.constant(0, dtype_of(x))) if dtype_of(x).kind == "i" else None
+
+
+def _log_sum_exp(op: Builder, node: ir.Node) -> ir.Value | None:
+    """m + log(sum(exp(x - m))), with m the largest value. The parser drops the axes, and lets exp overflow."""
+    x, *axes = inputs_of(node)
+    options = {"noop_with_empty_axes": node.attributes.get_int("noop_with_empty_axes", 0)}
+    largest = op("ReduceMax", x, *axes, **options)
+    total = op("ReduceSum", op("Exp", op("Sub", x, largest)), *axes, **options)
+    return op("Reshape", op("Add", op("Log", total), largest), shape_of(node.outputs[0]))
+
+
+def _on_three_axes(op: Builder, node: ir.Node) -> ir.Value | None:
+    """ArgMax and its kin are a TopK, which needs two axes or more, and takes only the last four."""
+    (x,) = inputs_of(node)
+    shape = shape_of(x)
+    axis = node.attributes.get_int("axis", -1 if node.op_type == "Hardmax" else 0) % len(shape)
+    if len(shape) >= 2 and axis >= len(shape) - 4:
+        return None
+    flattened = op("Reshape", x, [math.prod(shape[:axis]), shape[axis], -1])
+    return op("Reshape", op.like(node, flattened, axis=1), shape_of(node.outputs[0]))
+
+
+def _columns_then_rows(op: Builder, node: ir.Node) -> ir.Value | None:
+    """For a pooling window that is too large, as one over a whole frame is."""
+    given = node.attributes
+    window = given.get_ints("kernel_shape", ())
+    if len(window) != 2 or math.prod(window) < POOLING_LIMIT or len(node.outputs) > 1:
+        return None
+    (x,) = inputs_of(node)
+    for axis in (0, 1):
+        along_one_axis = {}
+        for name, neutral in (("kernel_shape", 1), ("strides", 1), ("dilations", 1), ("pads", 0)):
+            if values := given.get_ints(name):
+                along_one_axis[name] = [value if i % 2 == axis else neutral for i, value in enumerate(values)]
+        x = op.like(node, x, **along_one_axis)
+    return x
+
+
+def _norm_of_magnitudes(op: Builder, node: ir.Node) -> ir.Value | None:
+    """The parser leaves the absolute value out of GlobalLpPool."""
+    return op.like(node, op("Abs", node.inputs[0])) if node.attributes.get_int("p", 2) % 2 else None
+
+
+def _with_axes(op: Builder, node: ir.Node) -> ir.Value | None:
+    """For a Slice that has steps, and leaves its axes out."""
+    if len(node.inputs) < 5 or node.inputs[3] is not None:
+        return None
+    x, starts, ends, steps = inputs_of(node)
+    axes = op.constant(np.arange(shape_of(starts)[0]), dtype_of(starts))
+    return op("Slice", x, starts, ends, axes, steps)
+
+
+def _with_bias(op: Builder, node: ir.Node) -> ir.Value | None:
+    """For a DeformConv that has a mask, and leaves its bias out."""
+    if len(node.inputs) < 5 or node.inputs[3] is not None:
+        return None
+    x, weights, offsets, mask = inputs_of(node)
+    return op.like(node, x, weights, offsets, op.constant(np.zeros(shape_of(weights)[0]), dtype_of(x)), mask)
+
+
+#: Each gives the node's new result, or None where the node can stay.
+_REWRITES: dict[str, Callable[[Builder, ir.Node], ir.Value | None]] = {
+    "ArgMax": _on_three_axes,
+    "ArgMin": _on_three_axes,
+    "AveragePool": _columns_then_rows,
+    "DeformConv": _with_bias,
+    "GlobalLpPool": _norm_of_magnitudes,
+    "Hardmax": _on_three_axes,
+    "MaxPool": _columns_then_rows,
+    "Pad": _crop_and_pad,
+    "Pow": _float_exponent,
+    "ReduceLogSumExp": _log_sum_exp,
+    "Relu": _integer_relu,
+    "Slice": _with_axes,
+}
