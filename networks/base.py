@@ -26,6 +26,8 @@ class Network(nn.Module):
     unused: ClassVar[re.Pattern[str] | None] = None
 
     config: Any
+    #: Those under which its weights may be used, if they are known.
+    terms: str | None = None
     side_multiple = 1
     smallest_side = 1
 

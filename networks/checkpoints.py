@@ -17,6 +17,7 @@ from networks.assembly import Search, some
 from networks.base import Network
 from networks.catalogue import NETWORKS
 from networks.tensor_files import CheckpointError, Tensors, read_tensors, tidied
+from networks.terms import terms_of
 
 logger = logging.getLogger("fairweather.networks")
 
@@ -70,7 +71,9 @@ def open_checkpoint(source: str | Path) -> Checkpoint:
         known = ", ".join(sorted(network.name for network in NETWORKS))
         raise CheckpointError(f"{path} {error}. Known networks: {known}.") from error
     wrapper, network = _choose(path, groups, search, key)
-    return Checkpoint(network, hashlib.sha256(path.read_bytes()).hexdigest(), wrapper or None)
+    sha256 = hashlib.sha256(path.read_bytes()).hexdigest()
+    network.terms = terms_of(path, sha256)
+    return Checkpoint(network, sha256, wrapper or None)
 
 
 def recognised(module: torch.nn.Module) -> Network | None:
@@ -117,4 +120,5 @@ def serialise(network: Network, notes: Mapping[str, str] | None = None, dtype: t
 
     tensors = {key: value.to("cpu", dtype).contiguous() for key, value in network.state_dict().items()}
     settings = json.dumps(dataclasses.asdict(network.config))
-    return safetensors.torch.save(tensors, {"network": network.name, "config": settings, **(notes or {})})
+    terms = {"terms": network.terms} if network.terms else {}
+    return safetensors.torch.save(tensors, {"network": network.name, "config": settings, **terms, **(notes or {})})

@@ -39,7 +39,9 @@ def measure_bundle(bundle: Bundle, backend_name: str, device: int, seconds: floa
     has_breach = any(golden["breaches"] for size in sizes.values() for golden in size["goldens"])
     return {
         "passed": not has_breach and not any(graph.is_blind for graph in served.graphs),
-        "bundle": manifest.model_dump(include={"network", "checkpoint_sha256", "precision", "sort", "formats"}),
+        "bundle": manifest.model_dump(
+            include={"network", "checkpoint_sha256", "terms", "precision", "sort", "formats"}
+        ),
         "served": served.model_dump(exclude={"graphs"}),
         "backend": {"name": backend.kind.name, "version": backend.version},
         "gpu": backend.gpu and {key: value for key, value in asdict(backend.gpu).items() if key != "uuid"},
@@ -91,6 +93,8 @@ def main() -> None:
     place = report["gpu"]["name"] if report["gpu"] else "ONNX Runtime; no engine was run"
     print(f"Backend: {report['backend']['name']} {report['backend']['version']} ({place})")
     print(f"Graph: {report['served']['name']}, in {report['served']['precision'].upper()}")
+    if report["bundle"]["terms"]:
+        print(f"Terms: {report['bundle']['terms']}")
     breaches = []
     for size, found in report["sizes"].items():
         print(f"{size} runs {found['file']}")

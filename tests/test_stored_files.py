@@ -53,7 +53,7 @@ def test_a_bundle_of_format_2_serves_reports_and_takes_an_engine(tmp_path):
     assert (manifest.precision, manifest.work_size.width) == ("int8", 24) and manifest.graphs[0].engines
 
 
-@pytest.mark.parametrize("version", [3, 4])
+@pytest.mark.parametrize("version", [3, 4, 5])
 def test_a_bundle_with_a_fallback_serves_and_takes_an_engine(version, tmp_path):
     folder = shutil.copytree(FIXTURES / f"bundle-format-{version}", tmp_path / "bundle")
     assert "32x24 passed" in run_main("runtime.verify", folder, "--backend", "cpu")

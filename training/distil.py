@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import shlex
 from pathlib import Path
 
 from export.sources.conventions import Conventions, add_convention_arguments
@@ -15,6 +14,7 @@ from runtime.frames import parse_size
 def main() -> None:
     require("build", "cpu", "train")
     from training.distillation import distil
+    from training.scoring import closing_advice
     from weather import KINDS
 
     parser = argparse.ArgumentParser(prog="python -m training.distil", description=__doc__)
@@ -75,7 +75,7 @@ def main() -> None:
                 f"{done.refusal}. "
                 "Distil again with more --minutes and another --out, or build it in a slower lowering"
             )
-        print(f"Done. Deploy it with: python -m export.build_engine {shlex.quote(str(done.checkpoint))} --out BUNDLE")
+        print(closing_advice(args.out, done.has_gained))
 
 
 if __name__ == "__main__":

@@ -45,6 +45,8 @@ class Distilled:
     report: str
     #: For "same": why the fastest lowering still fails the gate, if it does.
     refusal: str | None = None
+    #: Whether a student ended better than it began. For "same" the gate judges that.
+    has_gained: bool = True
 
 
 def distil(
@@ -87,6 +89,7 @@ def distil(
         "teacher's key": source.wrapper if isinstance(teacher, str | Path) and "#" in str(teacher) else None,
         "layout": conventions and conventions.layout,
         "output": conventions and conventions.output,
+        "output range": conventions and conventions.output_range,
         "weather": list(weather_kinds),
         "student": start.sha256 if start else student,
         "sizes": [*map(str, sizes), str(work_size)],
@@ -111,15 +114,17 @@ def distil(
                 out,
                 None if is_preset else student,
                 workers=workers,
+                terms=source.terms,
             )
             train(run)
             first, last, refusal = run.first_network()[0].eval(), networks.load(out / "best.safetensors"), None
     if not process.leads:
         return Distilled(out / "best.safetensors", "", refusal)
-    report = before_and_after(first.to(process.device), last.to(process.device), lambda: with_targets(tests, size))
+    first, last = first.to(process.device), last.to(process.device)
+    report, has_gained = before_and_after(first, last, lambda: with_targets(tests, size))
     notes = [f"The teacher scores {psnr:.2f} dB {title}" for title, psnr in teachers_scores(tests, size).items()]
     notes += ["Before and after are of the coarse lowering, in PyTorch"] if own else []
-    return Distilled(out / "best.safetensors", "\n".join([report, *notes]), refusal)
+    return Distilled(out / "best.safetensors", "\n".join([report, *notes]), refusal, has_gained or own is not None)
 
 
 def _retunable(teacher: str | Path | nn.Module, source: Source) -> networks.Network:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 import logging
 import math
 import time
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
-from statistics import fmean
 
 import torch
 from torch.utils.tensorboard import SummaryWriter
@@ -17,6 +17,7 @@ from tqdm import tqdm
 
 import networks
 from networks.architectures.two_stage import TwoStageRestorer, WeatherOdds
+from networks.terms import EARLIER_STARTERS, joined
 from runtime.errors import FairweatherError
 from training.agreement import WithCoarseTwin, disagreement
 from training.data import Batches, Sample, Split, fingerprints
@@ -26,20 +27,13 @@ from training.processes import Process, this_process
 from training.recipes import Recipe
 from training.run_folder import DATA, Progress, RunFolder, stored_start
 from training.samples import pair_of_crops, validation_frames
-from training.scoring import Score, score
+from training.scoring import mean_psnr, score
 
 logger = logging.getLogger("fairweather.training")
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
-#: Scores are capped at this when the best weights are chosen, or clear frames at 100 dB would outweigh the weather.
-_ENOUGH_DB = 40.0
 #: The weight of `misjudgement`, for a network that judges whether there is weather.
 _JUDGEMENT = 0.02
-#: The hashes of the starter's weights before version 0.5, and in it.
-_EARLIER_STARTERS = (
-    "e1fa29eaa2e78f72868aee864a9933f3c7a41f382660ee8e9c91d7543756e2db",
-    "c7f803a93893304136d4e7c25a8c5914ab28cdf057f2ad21089837ec397f49be",
-)
 _BAR = "{percentage:3.0f}%|{bar}| [{elapsed}<{remaining}{postfix}]"
 
 
@@ -61,13 +55,17 @@ class Run:
     teacher: torch.nn.Module | None = None
     #: The names of parameters that stay as they are.
     frozen: tuple[str, ...] = ()
+    #: Whether the first weights stay the best until later ones score higher.
+    start_competes: bool = True
+    #: Those of a teacher. They pass to the trained weights, as those of the first weights do.
+    terms: str | None = None
 
     def first_network(self) -> tuple[networks.Network, str | None]:
         """The weights that the run starts from, and their checkpoint's hash."""
         torch.manual_seed(self.recipe.seed)
         start = networks.open_checkpoint(self.init) if self.init else None
         stored = stored_start(self.out) if self.init == networks.STARTER else None
-        if stored and stored[1] in _EARLIER_STARTERS:
+        if stored and stored[1] in EARLIER_STARTERS:
             logger.info("This run began with an earlier starter, and goes on from the weights that it has reached")
             return stored
         if start is None:
@@ -79,10 +77,6 @@ def _default_precision(device: torch.device) -> str:
     if device.type != "cuda":
         return "fp32"
     return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
-
-
-def _mean_psnr(scores: dict[str, Score]) -> float:
-    return fmean(min(result.psnr, _ENOUGH_DB) for result in scores.values())
 
 
 def train(run: Run) -> float:
@@ -99,6 +93,7 @@ class _Trainer:
         self.run, self.process, device = run, process, process.device
         self.precision = run.precision or _default_precision(device)
         self.network, init = run.first_network()
+        self.network.terms = joined([self.network.terms, run.terms])
         self.network.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
         if (stage := run.recipe.stage) and not isinstance(self.network, TwoStageRestorer):
             raise FairweatherError(f"the recipe trains the {stage} stage, and {self.network.name} has no stages")
@@ -115,10 +110,11 @@ class _Trainer:
         self.folder = RunFolder(run.out, {**asdict(run.recipe), **settings, DATA: data})
         for scene in run.scenes.validation:  # A file that cannot be read is named now, not after the steps are spent.
             scene.read()
+        self.first_network = copy.deepcopy(self.network).cpu()
         self.progress: Progress = self.folder.resume(self.network, self.optimiser)
         if self.folder.has_older_scores and self.progress.best_psnr is not None and self.share_done < 1:
             best = networks.load(run.out / "best.safetensors").to(device)
-            self.progress.best_psnr = _mean_psnr(score(best, validation_frames(run.scenes.validation)))
+            self.progress.best_psnr = mean_psnr(score(best, validation_frames(run.scenes.validation)))
         self.loss = weighted_loss(run.recipe.loss, device)
         self.teacher = run.teacher and run.teacher.to(device)
 
@@ -141,6 +137,8 @@ class _Trainer:
                 f"{end}: {len(run.scenes.training)} scenes, and {len(run.scenes.validation)} held out"
             )
             self.folder.save_state(self.network, self.optimiser, progress)  # Claims the folder for these settings.
+            if run.start_competes and progress.start_psnr is None and self.share_done < 1:
+                self._score_the_start()
             curves = SummaryWriter(run.out / "tensorboard", purge_step=progress.step + 1)
         bar = tqdm(initial=self.share_done, total=1, mininterval=1, disable=not process.leads, bar_format=_BAR)
         started = time.monotonic() - progress.seconds
@@ -172,6 +170,17 @@ class _Trainer:
             bar.close()
             if curves is not None:
                 curves.close()
+
+    def _score_the_start(self) -> None:
+        """So that best.safetensors is never worse than the weights that the run began with."""
+        progress, stage = self.progress, self.run.recipe.stage
+        first = copy.deepcopy(self.first_network).get_submodule(stage or "").to(self.process.device)
+        frames = tqdm(validation_frames(self.run.scenes.validation, stage), "Scoring the first weights", leave=False)
+        progress.start_psnr = mean_psnr(score(first, frames))
+        if progress.best_psnr is None or progress.start_psnr > progress.best_psnr:
+            progress.best_psnr = progress.start_psnr
+            self.folder.save_weights("best", self.first_network, replace(progress, step=0, seconds=0))
+        self.folder.save_state(self.network, self.optimiser, progress)
 
     def _loss(self, model: torch.nn.Module, degraded: torch.Tensor, clean: torch.Tensor) -> torch.Tensor:
         recipe = self.run.recipe
@@ -208,7 +217,7 @@ class _Trainer:
                 curves.add_image(f"validation/{kind}", result.picture, progress.step, dataformats="HWC")
             figures = ", ".join(f"{kind} {s.psnr:.2f} (input {s.input_psnr:.2f})" for kind, s in scores.items())
             logger.info(f"\nStep {progress.step}, validation PSNR in dB: {figures}")
-            mean = _mean_psnr(scores)
+            mean = mean_psnr(scores)
             if progress.best_psnr is None or mean > progress.best_psnr:
                 progress.best_psnr = mean
                 self.folder.save_weights("best", self.network, progress)

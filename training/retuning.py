@@ -72,7 +72,7 @@ def retune(
     teacher, weights = copy_of(teacher).float().eval(), run.out / "round-0" / "best.safetensors"
     run = replace(run, sample=partial(unlabelled_crop, kinds), teacher=teacher, frozen=_up_to_the_first_sort(teacher))
     # A round is validated only at its end, so that its best weights are its last and not those nearest to the teacher.
-    run = replace(run, validate_every=sys.maxsize)
+    run = replace(run, validate_every=sys.maxsize, start_competes=False)
 
     def judge() -> str | None:
         if not (verdict := weights.with_name("gate.json")).exists():

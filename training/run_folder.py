@@ -26,6 +26,8 @@ class Progress:
     step: int = 0
     best_psnr: float | None = None
     seconds: float = 0
+    #: Of the first weights, once they have been scored.
+    start_psnr: float | None = None
 
 
 def require_same_settings(folder: Path, stored: str, given: str) -> None:

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import copy
+import shlex
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 from tabulate import tabulate
@@ -22,6 +25,8 @@ from weather import add_weather
 #: The PSNR of a test input, in dB.
 _TEST_RANGES = {"haze": (10, 18), "rain": (18, 26), "snow": (18, 26)}
 _MOST_DRAWS = 50
+#: Scores are capped at this when weights are compared, or clear frames at 100 dB would outweigh the weather.
+_ENOUGH_DB = 40.0
 
 
 @dataclass(frozen=True)
@@ -49,17 +54,32 @@ def score(network: nn.Module, frames: Iterable[tuple[str, Frame, Frame]]) -> dic
     }
 
 
+def mean_psnr(scores: dict[str, Score]) -> float:
+    """The figure by which the best weights are chosen."""
+    return fmean(min(result.psnr, _ENOUGH_DB) for result in scores.values())
+
+
 def before_and_after(
     first: nn.Module, last: nn.Module, frames: Callable[[], Iterable[tuple[str, Frame, Frame]]]
-) -> str:
-    """A table of the two networks' scores on the same held-out frames."""
+) -> tuple[str, bool]:
+    """A table of the two networks' scores on the same held-out frames, and whether the last is the better."""
     before, after = (score(x, tqdm(frames(), "Held-out frames", leave=False)) for x in (first, last))
     rows = [
         [kind, old.frames, old.input_psnr, old.psnr, new.psnr, old.worst_psnr, new.worst_psnr]
         for (kind, old), new in zip(before.items(), after.values(), strict=True)
     ]
     columns = ["Held out, PSNR in dB", "Frames", "Input", "Before", "After", "Worst before", "Worst after"]
-    return tabulate(rows, columns, floatfmt=".2f")
+    return tabulate(rows, columns, floatfmt=".2f"), mean_psnr(after) > mean_psnr(before)
+
+
+def closing_advice(out: Path, has_gained: bool) -> str:
+    if has_gained:
+        best = shlex.quote(str(out / "best.safetensors"))
+        return f"Done. Deploy it with: python -m export.build_engine {best} --out BUNDLE"
+    return (
+        "Done, but the run did not beat its first weights on the held-out frames, so keep those. Train for longer, on "
+        f"more frames or at a lower rate. The weights that it reached are {out / 'last.safetensors'}"
+    )
 
 
 def synthetic_test_frames(source: FrameSource) -> Iterator[tuple[str, Frame, Frame]]:

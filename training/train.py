@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import shlex
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,7 +17,7 @@ def main() -> None:
     from training.loop import PRECISIONS, Run, train
     from training.processes import this_process
     from training.samples import validation_frames
-    from training.scoring import before_and_after
+    from training.scoring import before_and_after, closing_advice
 
     parser = argparse.ArgumentParser(prog="python -m training.train", description=__doc__)
     add = parser.add_argument
@@ -61,8 +60,8 @@ def main() -> None:
         best = args.out / "best.safetensors"
         ends = (initial, networks.load(best))
         first, last = (x.get_submodule(recipe.stage or "").to(process.device).eval() for x in ends)
-        print(before_and_after(first, last, lambda: validation_frames(scenes.validation, recipe.stage)))
-        print(f"Done. Deploy it with: python -m export.build_engine {shlex.quote(str(best))} --out BUNDLE")
+        table, has_gained = before_and_after(first, last, lambda: validation_frames(scenes.validation, recipe.stage))
+        print(table, closing_advice(args.out, has_gained), sep="\n")
 
 
 if __name__ == "__main__":

@@ -24,11 +24,10 @@ from export.pipeline import planning
 from export.pipeline.attempts import Attempt, Leeway, MoreFp32, describe_step, more_careful, next_attempt
 from export.pipeline.cases import prepare_all_cases
 from export.pipeline.job import Job
-from export.pipeline.preflight import preflight
 from export.pipeline.request import CAREFUL
 from export.pipeline.stages import Cases, Lowered, Models, Passed, Stopwatch, precision_of
-from export.pipeline.trial_runs import check_conventions, try_size
-from export.sources.adapter import Adapted
+from export.screening.own_models import screen_graphs, screen_model
+from export.screening.preflight import preflight
 from export.sources.conventions import CONVENTIONS
 from runtime.bundle.choices import COARSE, EXACT, LOWERINGS, Lowering, Sort
 from runtime.errors import BackendError, ParityError
@@ -87,15 +86,13 @@ class Finder:
     def _prepare(self) -> Lowering:
         """Runs the reference, and gives the lowering to try first."""
         job = self.job
-        for size in job.sizes if job.source.is_users_own else ():
-            try_size(self.reference.network, size)
-        if isinstance(job.source.network, Adapted) and job.source.original is None:
-            check_conventions(job.source.network, job.source.fixed_size, job.request.stated)
+        screen_model(job.source, self.reference.network, job.sizes, job.request.stated)
         # Export comes first, so that all that TensorRT would refuse is named before the long work.
         fastest = self._lowered(LOWERINGS.get(job.request.sort, COARSE))
         with self.timed("export"):
             for model in fastest.models.values():
                 preflight(model, job.request.target, job.toolchain.flavour if job.toolchain else None)
+            screen_graphs(job.source, fastest.models, self.is_for_gpu)
         with self.timed("reference"):
             self.cases = {size: prepare_all_cases(job, self.reference, size) for size in job.sizes}
         return self._first_lowering(fastest)

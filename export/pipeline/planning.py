@@ -8,7 +8,6 @@ from itertools import chain
 
 import numpy as np
 import onnx_ir as ir
-from torch import nn
 from tqdm import tqdm
 
 from calibration.fp16.conversion import is_float, unsafe_in_half
@@ -25,8 +24,7 @@ from export.parity.reference import Reference
 from export.passes.order import deployed_graph
 from export.pipeline.int8_frames import calibration_frames, trial_scenes
 from export.pipeline.job import Job
-from export.pipeline.trial_runs import run_on_noise
-from runtime.errors import ModelError
+from export.screening.trial_runs import runs_at
 from runtime.frames import Size
 
 logger = logging.getLogger("fairweather.export")
@@ -89,7 +87,7 @@ def search_int8(
     size = job.sizes[0]
     statistics = collect_statistics(models[size], calibration_frames(job, size))
     crop = Size(*map(min, size, _PROBE))
-    crop = crop if _takes(job.network, crop) else size
+    crop = crop if runs_at(job.network, crop) else size  # A user's own model may take only one size.
     assert job.max_loss is not None
     (usual, fogged), probes = trial_scenes(job, size, crop), list[Probe]()
     for scene in tqdm([*usual, *fogged], desc="Reference on crops", unit="frame"):
@@ -99,12 +97,3 @@ def search_int8(
         probes.append(Probe(scene.frame, restored, floor, scene.clean, scene.objects, scene.hard, extreme=is_fogged))
     trials = Trials(models[crop] if crop in models else trace(crop), deployed_graph, probes, Int8Budget(job.max_loss))
     return Search(models[size], statistics, trials, start)
-
-
-def _takes(network: nn.Module, size: Size) -> bool:
-    """Whether it runs at this size. A user's own model may have only one."""
-    try:
-        run_on_noise(network, size)
-    except ModelError:
-        return False
-    return True

@@ -69,6 +69,7 @@ def write_records(
         network=job.source.name,
         checkpoint_sha256=job.source.sha256,
         checkpoint_key=job.source.wrapper,
+        terms=job.source.terms,
         request_sha256=job.sha256(),
         target=job.request.target,
         precision=fastest.precision,

@@ -26,6 +26,8 @@ def summarise(bundle: Bundle, engines: str = "", request: Request | None = None)
         f"{bundle.path}: {manifest.network} in {manifest.precision.upper()}, {manifest.sort} lowering, "
         f"{camera} in, {formats.output} out"
     ]
+    if manifest.terms:
+        lines.append(f"Terms: {manifest.terms}")
     if manifest.int8_share:
         lines.append(f"{manifest.int8_share:.0%} of multiply-accumulates are in INT8")
     if FINDINGS in manifest.files:

@@ -42,7 +42,8 @@ class Adapted(Wrapper):
         result = result.permute(0, 3, 1, 2) if is_nhwc and result.ndim == 4 else result
         scale = _scale_of(result, padded)
         result = result[..., : scale * image.shape[2], : scale * image.shape[3]]
-        return (result - black) / (white - black) if scales else result
+        black, white = self.conventions.result_range
+        return (result - black) / (white - black) if (black, white) != (0, 1) else result
 
 
 def chosen_output(results: Sequence[_Result], output: int | None, described: Sequence[str]) -> _Result:

@@ -20,7 +20,7 @@ Layout = Literal["nchw", "nhwc"]
 
 @dataclass(frozen=True)
 class Conventions:
-    #: The values of black and of white, going in and coming out.
+    #: The values of black and of white, going in; and coming out too, unless `output_range` says otherwise.
     value_range: tuple[float, float] = (0, 1)
     channel_order: ChannelOrder = "rgb"
     #: Frames are padded to it by reflection, and the result is cropped.
@@ -32,11 +32,12 @@ class Conventions:
     layout: Layout | None = field(default=None, repr=False)
     #: Which of several results is the picture.
     output: int | None = field(default=None, repr=False)
+    output_range: tuple[float, float] | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
-        black, white = self.value_range
-        if not -math.inf < black < white < math.inf:
-            raise ModelError(f"the value range must run from black up to white, not from {black} to {white}")
+        for name, (black, white) in (("value", self.value_range), ("output", self.result_range)):
+            if not -math.inf < black < white < math.inf:
+                raise ModelError(f"the {name} range must run from black up to white, not from {black} to {white}")
         if not 1 <= self.size_multiple <= LARGEST_MULTIPLE:
             raise ModelError(f"the size multiple must be from 1 to {LARGEST_MULTIPLE}, not {self.size_multiple}")
 
@@ -44,23 +45,39 @@ class Conventions:
     def taken_from(cls, options: dict[str, Any]) -> Conventions:
         """Removes from parsed options those of `add_convention_arguments`."""
         given = {x.name: options.pop(x.name) for x in fields(cls) if x.name in options}
-        return cls(**{**given, "value_range": tuple(given.get("value_range", cls.value_range))})
+        for name in given.keys() & {"value_range", "output_range"}:
+            given[name] = tuple(given[name])
+        return cls(**given)
+
+    @property
+    def result_range(self) -> tuple[float, float]:
+        return self.output_range or self.value_range
+
+    def changes_for(self, other: Conventions) -> dict[str, Any]:
+        """The options that make these into the others, by name."""
+        changed = {name: x for name, x in asdict(other).items() if name != "output_range" and x != getattr(self, name)}
+        if (self.output_range or other.value_range) != other.result_range:
+            changed["output_range"] = other.result_range
+        return changed
 
     def options_for(self, other: Conventions) -> str:
-        """The options that make these into the others."""
-        changed = {name: x for name, x in asdict(other).items() if x != getattr(self, name)}
+        """The same, as they are typed."""
+        changed = self.changes_for(other)
         values = {name: " ".join(f"{x:g}" for x in v) if isinstance(v, tuple) else v for name, v in changed.items()}
         return " ".join(f"--{name.replace('_', '-')} {value}" for name, value in values.items())
 
     def __str__(self) -> str:
         sides = f", sides padded to a multiple of {self.size_multiple}" if self.size_multiple > 1 else ""
         more = ", as NHWC" * (self.layout == "nhwc") + f", output {self.output}" * (self.output is not None)
+        if self.output_range:
+            more += f", giving {self.output_range[0]:g} to {self.output_range[1]:g}"
         return f"{self.channel_order.upper()} from {self.value_range[0]:g} to {self.value_range[1]:g}{sides}{more}"
 
 
 def add_convention_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("for a model of your own", argument_default=argparse.SUPPRESS).add_argument
     add("--value-range", type=float, nargs=2, metavar=("BLACK", "WHITE"), help="default: 0 1")
+    add("--output-range", type=float, nargs=2, metavar=("BLACK", "WHITE"), help="default: the value range")
     add("--channel-order", type=str.lower, choices=get_args(ChannelOrder), help="default: rgb; luma is Y alone")
     add("--layout", type=str.lower, choices=get_args(Layout), help="default: nchw, or what an ONNX file's shape says")
     add("--output", type=int, metavar="N", help="which of several results is the picture, from 0; -1 is the last")

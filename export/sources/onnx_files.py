@@ -18,6 +18,9 @@ from runtime.errors import ModelError
 LARGEST_WEIGHTS = 1900 << 20
 _LARGEST_FOLDED, _LONGEST_SHAPE = 1 << 18, 64
 _OTHER_FLOATS = (HALF, ir.DataType.BFLOAT16, ir.DataType.DOUBLE)
+_COORDINATES = "coordinate_transformation_mode"
+#: For a way of rounding x + 0.5, the way of rounding x that gives the same.
+_HALF_A_PIXEL_ON = {"floor": "round_prefer_ceil", "round_prefer_floor": "ceil"}
 
 
 def check_weight_size(name: object, size: int) -> None:
@@ -66,16 +69,47 @@ def in_fp32(model: ir.Model) -> ir.Model:
 
 def in_our_opset(model: ir.Model) -> ir.Model:
     version = model.opset_imports.get("", OPSET)
+    model = model.clone()
+    _replace_tf_resizes(model)
     try:
         converted = ir.from_proto(onnx.version_converter.convert_version(ir.to_proto(model), OPSET))
     except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
-        raise ModelError(f"opset {version} cannot be converted to {OPSET}; export it at {OPSET}: {error}") from error
+        reason = str(error).rpartition("failed: ")[2]  # Without the C++ assertion before it.
+        raise ModelError(f"opset {version} cannot be converted to {OPSET}; export it at {OPSET}: {reason}") from error
     # The converter drops the nodes' metadata, which names their modules.
     metadata = {node.name: node.metadata_props for node in model.graph}
     for node in converted.graph:
         node.metadata_props.update(metadata.get(node.name, {}))
+    if version <= 10:
+        _resize_as_in_opset_10(converted)
     common.NameFixPass()(converted)
     return converted
+
+
+def _replace_tf_resizes(model: ir.Model) -> None:
+    """In place. Opset 13 dropped the mode that tf2onnx writes, which is half_pixel moved by half a pixel."""
+    for node in model.graph.all_nodes():
+        given = node.attributes
+        if node.op_type != "Resize" or given.get_string(_COORDINATES) != "tf_half_pixel_for_nn":
+            continue
+        rounding = _HALF_A_PIXEL_ON.get(given.get_string("nearest_mode", "round_prefer_floor"))
+        if rounding is None or given.get_string("mode", "nearest") != "nearest":
+            raise ModelError(
+                f"{node.name} is a Resize in tf_half_pixel_for_nn mode, of a kind that no later opset can express. "
+                f"Export the model at opset {OPSET}"
+            )
+        given[_COORDINATES] = ir.AttrString(_COORDINATES, "half_pixel")
+        given["nearest_mode"] = ir.AttrString("nearest_mode", rounding)
+
+
+def _resize_as_in_opset_10(model: ir.Model) -> None:
+    """In place. That opset rounds up when it shrinks, which ONNX's converter loses; older ones lose the rest too."""
+    for node in model.graph.all_nodes():
+        if node.op_type == "Resize":
+            scales = constant_of(node.inputs[2])
+            rounding = "ceil" if scales is not None and scales.min() < 1 else "floor"
+            node.attributes[_COORDINATES] = ir.AttrString(_COORDINATES, "asymmetric")
+            node.attributes["nearest_mode"] = ir.AttrString("nearest_mode", rounding)
 
 
 def fix_shapes(model: ir.Model, shapes: Mapping[str, Sequence[int]]) -> ir.Model:

@@ -32,6 +32,7 @@ class OnnxNetwork(nn.Module):
         super().__init__()
         self.path, model = path, in_fp32(read_model(path))
         self.sha256 = hashlib.sha256(ir.to_proto(model).SerializeToString()).hexdigest()
+        self.terms = model.metadata_props.get("model_license")  # ONNX's own key for them.
         outputs = list(model.graph.outputs)
         model.graph.outputs[:] = [chosen_output(outputs, conventions.output, [f"{x.name} {x.shape}" for x in outputs])]
         common.RemoveUnusedNodesPass()(model)

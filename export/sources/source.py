@@ -18,6 +18,7 @@ from export.sources.conventions import Conventions
 from export.sources.onnx_files import check_weight_size
 from export.sources.onnx_network import OnnxNetwork
 from export.sources.wrapper import Wrapper, copy_of
+from networks.terms import joined
 from runtime.bundle.folder import is_bundle
 from runtime.errors import ModelError
 from runtime.frames import Size
@@ -42,6 +43,12 @@ class Source:
     @property
     def is_users_own(self) -> bool:
         return isinstance(self.network, Adapted)
+
+    @property
+    def terms(self) -> str | None:
+        """Those of the known networks and the ONNX files within it."""
+        modules = (self.original or self.network).modules()
+        return joined(module.terms for module in modules if isinstance(module, networks.Network | OnnxNetwork))
 
 
 def open_source(model: str | Path | nn.Module, conventions: Conventions) -> Source:

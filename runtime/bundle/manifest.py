@@ -11,7 +11,7 @@ from runtime.bundle.formats import Formats
 from runtime.bundle.parity import MEASURES, Measures, device_budget
 from runtime.frames import LARGEST_SCALE, Size
 
-FORMAT_VERSION: Final = 5
+FORMAT_VERSION: Final = 6
 FIRST_SEALED = 5
 
 
@@ -138,11 +138,13 @@ class WorkSize(Record):
 
 
 class Manifest(Record):
-    format: Literal[1, 2, 3, 4, 5]
+    format: Literal[1, 2, 3, 4, 5, 6]
     network: str
     checkpoint_sha256: Sha256
     #: The key that the weights stood under in the checkpoint, such as "params_ema".
     checkpoint_key: str | None
+    #: Those under which the weights may be used. None if they are not known, and before format 6.
+    terms: str | None = None
     #: Of all that decided the graphs, so that an unchanged rebuild can reuse them.
     request_sha256: Sha256
     target: str

@@ -55,6 +55,7 @@ def test_a_student_learns_an_onnx_teacher_from_unlabelled_frames(data, tmp_path,
     assert count == 2 and after > before + 6 and worst_before < worst_after < after
     assert figures(report, "against the frame under synthetic haze")[0] == 1 and "The teacher scores" in report
     assert networks.load(tmp_path / "d" / "best.safetensors").config.widths == (8, 16)
+    assert "Deploy it with" in report
 
 
 def test_the_teacher_runs_once_on_each_whole_frame_though_the_run_is_stopped(tmp_path, a_second_a_step):

@@ -72,6 +72,29 @@ def test_fine_tuning_learns_and_its_checkpoint_deploys_as_it_is(data, tmp_path):
     assert "passed the parity gate" in succeeds(command("export.build_engine", best, *options))
 
 
+def test_a_run_that_only_harms_keeps_the_first_weights_and_does_not_say_to_deploy(data, tmp_path):
+    """It starts as the identity and learns to lift a veil, which the held-out frame lacks."""
+    network = small("compact")
+    torch.nn.init.zeros_(network.gain_and_offset.weight)
+    start = save(network, tmp_path / "start.safetensors")
+    veiled = shutil.copytree(data / "veiled", tmp_path / "veiled")
+    shutil.copy(data / "clean" / "6_clean.png", veiled / "6_rain.png")
+    options = ["--init", start, "--epochs", 8, "--batch", 2, "--crops", 32, "--learning-rate", 0.02]
+    printed = run_main("training.train", "--pairs", veiled, data / "clean", *options, "--out", tmp_path / "run")
+    assert torch.equal(weights(tmp_path / "run" / "best.safetensors"), weights(start))
+    assert not torch.equal(weights(tmp_path / "run" / "last.safetensors"), weights(start))
+    assert "did not beat its first weights" in printed and "build_engine" not in printed
+
+
+def test_terms_pass_from_the_first_weights_and_from_a_teacher(data, tmp_path):
+    network = small("compact")
+    network.terms = "Research only"
+    start = save(network, tmp_path / "start.safetensors")
+    train(paired_run(data, tmp_path / "run", init=str(start), terms="CC BY-NC"))
+    for name in ("best", "last"):
+        assert networks.load(tmp_path / "run" / f"{name}.safetensors").terms == "Research only; CC BY-NC"
+
+
 def test_a_killed_run_resumes_to_the_same_weights(data, tmp_path):
     succeeds(command("training.train", *arguments(data, tmp_path / "whole", 25)))
     killed = arguments(data, tmp_path / "killed", 25)
@@ -172,7 +195,7 @@ def test_a_run_that_began_with_the_first_starter_goes_on(data, tmp_path, monkeyp
     with monkeypatch.context() as patch:
         patch.setattr("networks.checkpoints.STARTER_PATH", data / "start.safetensors")
         train(run := paired_run(data, tmp_path, init="starter"))
-    monkeypatch.setattr("training.loop._EARLIER_STARTERS", [sha256_of(data / "start.safetensors")])
+    monkeypatch.setattr("training.loop.EARLIER_STARTERS", [sha256_of(data / "start.safetensors")])
     assert train(run) > 0 and networks.load(tmp_path / "best.safetensors").config == small("compact").config
 
 
@@ -205,7 +228,9 @@ def test_before_and_after_are_of_the_weights_and_not_of_the_frames(data):
         return validation_frames(split_scenes([], [(data / "veiled", data / "clean")]).validation)
 
     unveil = Function(lambda x: 2 * (x - 100 / 255))
-    row = before_and_after(Function(torch.zeros_like), unveil, frames).splitlines()[-1]
+    table, has_gained = before_and_after(Function(torch.zeros_like), unveil, frames)
+    assert has_gained and not before_and_after(unveil, unveil, frames)[1]
+    row = table.splitlines()[-1]
     count, given, before, after, *worst = map(float, row.split()[1:])
     assert count == 1 and before < given < 20 < 45 < after and worst == [before, after]
 

@@ -142,11 +142,6 @@ def test_the_true_cause_is_named_with_no_idle_hint(source, cause, build, tmp_pat
     assert "--" not in str(error.value)
 
 
-def test_the_hint_gives_the_multiple_that_works(build):
-    with pytest.raises(ModelError, match=r"It runs with --size-multiple 32$"):
-        build(Function(lambda x: x + 0 * F.interpolate(F.avg_pool2d(x, 32), scale_factor=32)))
-
-
 @pytest.mark.parametrize(("model", "way"), [({"weight": IMAGE}, "Load the weights"), (torch.sin, "Wrap it")])
 def test_what_is_no_module(model, way, build):
     with pytest.raises(ModelError, match=way):

@@ -1,0 +1,42 @@
+"""Scatters that write two values to one place. A CPU keeps the last, so the gate passes; a GPU may keep either."""
+
+from __future__ import annotations
+
+import numpy as np
+import onnx_ir as ir
+
+import weather
+from calibration.graphs import FLOAT, Builder, as_image, inputs_of, name_of, open_session, tidy
+from runtime.frames import Size
+
+#: As a share of the largest value. Two writes that differ by less give one result.
+_ROUNDING = 1e-5
+
+
+def clashing_scatters(model: ir.Model, size: Size) -> list[str]:
+    """The names of those that do so on a built-in frame or on noise: what is read back is not what was written."""
+    if not _scatters(model):
+        return []
+    model = model.clone()
+    scatters = _scatters(model)
+    for node in scatters:
+        op = Builder(model.graph, f"{name_of(node)}/read_back")
+        _, places, updates = inputs_of(node)
+        if node.op_type == "ScatterND":
+            kept = op("GatherND", node.outputs[0], places)
+        else:
+            kept = op("GatherElements", node.outputs[0], places, axis=node.attributes.get_int("axis", 0))
+        written = op("Cast", updates, to=int(FLOAT))
+        lost = op("Abs", op("Sub", op("Cast", kept, to=int(FLOAT)), written))
+        allowed = op("Mul", op("ReduceMax", op("Abs", written)), op.constant(_ROUNDING))
+        model.graph.outputs.append(op("Greater", op("ReduceMax", lost), allowed))
+        model.graph.insert_after(node, op.nodes)
+    session = open_session(tidy(model))
+    noise = np.random.default_rng(0).integers(256, size=(size.height, size.width, 3), dtype=np.uint8)
+    runs = [session.run(None, as_image(frame))[1:] for frame in (weather.ordinary_scenes(*size)[0].frame, noise)]
+    return [name_of(node) for node, *verdicts in zip(scatters, *runs, strict=True) if any(verdicts)]
+
+
+def _scatters(model: ir.Model) -> list[ir.Node]:
+    scatters = [node for node in model.graph if node.op_type in ("ScatterElements", "ScatterND")]
+    return [node for node in scatters if node.attributes.get_string("reduction", "none") == "none"]
