@@ -22,7 +22,7 @@ def run(tmp_path_factory):
     unwanted = shutil.ignore_patterns(".*", "demo", "docs", "tests", "__pycache__")
     source, site, home = shutil.copytree(ROOT, root / "source", ignore=unwanted), root / "site", root / "detector"
     pip = [sys.executable, "-m", "pip", "--quiet"]
-    subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", root, source], check=True)
+    subprocess.run([*pip, "wheel", "--no-deps", "--no-build-isolation", "--wheel-dir", root, source], check=True)
     subprocess.run([*pip, "install", "--no-deps", "--target", site, *root.glob("*.whl")], check=True)
     shutil.rmtree(source)
     for package in ("models", "utils"):
