@@ -20,6 +20,7 @@ from runtime.backends.interface import Backend
 from runtime.bundle.folder import Bundle
 from runtime.bundle.goldens import load_goldens
 from runtime.bundle.manifest import Graph
+from runtime.bundle.parity import room_in
 from runtime.errors import ParityError, run_command
 from runtime.files import write_whole
 
@@ -61,6 +62,7 @@ def _measure_graph(bundle: Bundle, graph: Graph, backend: Backend, seconds: floa
                     "name": check.golden.name,
                     "result": check.result,
                     "budget": check.golden.device_budget,
+                    "room_db": round(room_in(check.result, check.golden.device_budget), 2),
                     "breaches": check.breaches,
                     "blind": check.golden.blind or graph.is_blind,
                 }

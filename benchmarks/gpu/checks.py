@@ -9,9 +9,11 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +24,7 @@ from runtime.errors import EXTRAS
 _ERRORS_KEPT = 3000
 _CUDA = ("numpy", "torch", "cuda.bindings")
 _BUILD = tuple(module for module, extra in EXTRAS.items() if extra in ("build", "cpu"))
+_TIMING = ("torch", "onnx", "onnx_ir", "onnxscript", "onnxruntime", "psutil", "pydantic", "tqdm")
 _ENGINE = ("numpy", "PIL", "pydantic", "tqdm", "polygraphy", "cuda.bindings")
 
 
@@ -38,30 +41,35 @@ class Skipped(Exception):
     """This machine cannot make the check."""
 
 
-def all_checks(bundle: Path | None = None) -> list[Check]:
-    """The quickest and the most telling first."""
-    cuda_code, live, forms, engines = (f"benchmarks.gpu.{x}" for x in ("cuda_code", "live_code", "forms", "engines"))
-    source, needs = (str(bundle.resolve()), ()) if bundle else ("", _BUILD)
-    return [
-        Check("CUDA graphs on two threads", f"{cuda_code}:two_threads", _CUDA),
-        Check("PyTorch arrays", f"{cuda_code}:pytorch_arrays", _CUDA),
-        Check("CuPy arrays", f"{cuda_code}:cupy_arrays", (*_CUDA, "cupy")),
-        Check("Capture beside a detector", f"{cuda_code}:capture_beside_other_work", _CUDA),
-        Check("Raw frames in every format", f"{live}:every_format", (*_CUDA, "pydantic")),
-        Check("Device frames through the live pipeline", f"{live}:through_the_pipeline", (*_CUDA, "pydantic", *_BUILD)),
-        Check("The starter's FP16 form", f"{forms}:starter_in_fp16", ("numpy", "torch", "safetensors")),
-        *(
-            Check(
-                f"{kind.title} engines", f"{engines}:choose_and_verify", (kind.module, *_ENGINE, *needs), (name, source)
-            )
-            for name, kind in TENSORRTS.items()
-        ),
-        Check("The cuda backend", f"{engines}:onnx_runtime", ("onnxruntime", "pydantic", "tqdm", *needs), (source,)),
-        *(
-            Check(f"{name} at {size} under a CUDA graph", f"{forms}:against_eager", ("numpy", "torch"), (name, size))
-            for name, size in (("removeweather", "1280x720"), ("local-global", "550x413"), ("histoformer", "256x256"))
-        ),
+def all_checks(bundle: Path | None = None, models: Sequence[Path] = ()) -> list[Check]:
+    """The quickest and the most telling first. `models` are a kit's; with none and no bundle, the starter is built."""
+    bundles = {folder.name: folder / "bundle" for folder in models}
+    if bundle:
+        bundles["Your bundle"] = bundle
+    sources = {name: str(path.resolve()) for name, path in bundles.items()} or {"The starter": ""}
+    to_build = () if bundles else _BUILD
+    checks = [
+        Check("TensorRT-RTX on one convolution", "one_convolution:try_rtx", ("tensorrt_rtx", "cuda.bindings")),
+        Check("CUDA graphs on two threads", "cuda_code:two_threads", _CUDA),
+        Check("PyTorch arrays", "cuda_code:pytorch_arrays", _CUDA),
+        Check("CuPy arrays", "cuda_code:cupy_arrays", (*_CUDA, "cupy")),
+        Check("Capture beside a detector", "cuda_code:capture_beside_other_work", _CUDA),
+        Check("Raw frames in every format", "live_code:every_format", (*_CUDA, "pydantic")),
+        Check("Device frames in the live pipeline", "live_code:through_the_pipeline", (*_CUDA, "pydantic", *_BUILD)),
+        Check("The starter's FP16 form", "forms:starter_in_fp16", ("numpy", "torch", "safetensors")),
     ]
+    for name, source in sources.items():
+        needs: tuple[str, ...] = ("onnxruntime", "pydantic", "tqdm", *to_build)
+        checks.append(Check(f"{name} on the cuda backend", "engines:onnx_runtime", needs, (source,)))
+    for (name, source), (flavour, kind) in product(sources.items(), TENSORRTS.items()):
+        needs = (kind.module, *_ENGINE, *to_build)
+        checks.append(Check(f"{name} on {kind.title}", "engines:choose_and_verify", needs, (flavour, source)))
+    for folder in models:
+        checks.append(Check(f"{folder.name} timed", "models:time_on_the_gpu", _TIMING, (str(folder.resolve()),)))
+    for name, size in (("removeweather", "1280x720"), ("local-global", "550x413"), ("histoformer", "256x256")):
+        title = f"{name} at {size} under a CUDA graph"
+        checks.append(Check(title, "forms:against_eager", ("numpy", "torch"), (name, size)))
+    return [replace(check, function=f"benchmarks.gpu.{check.function}") for check in checks]
 
 
 def _is_installed(module: str) -> bool:

@@ -12,15 +12,12 @@ from typing import Any
 import export
 from benchmarks.gpu.checks import Skipped
 from export.engines.finishing import finish_bundle
-from runtime.backends import devices
+from export.engines.targets import target_with_no_engine
 from runtime.backends.onnx_backend import has_cuda_provider
 from runtime.backends.table import TENSORRTS
 from runtime.bundle.choices import Flavour
 from runtime.bundle.folder import Bundle
 from runtime.verify import measure_bundle
-
-#: The Jetsons, and data centre chips.
-_NOT_FOR_RTX = ("8.7", "9.0", "10.0", "11.0")
 
 
 @contextmanager
@@ -29,9 +26,8 @@ def _bundle(source: str) -> Iterator[Path]:
         path = Path(folder, "bundle")
         if source:
             yield shutil.copytree(source, path)
-        else:  # For a board that this machine is not: that gives every candidate, and no engine yet.
-            target = "thor" if devices.find_gpus()[0].compute_capability == "8.7" else "orin"
-            yield export.build_bundle("starter", path, size="640x360", target=target).path
+        else:
+            yield export.build_bundle("starter", path, size="640x360", target=target_with_no_engine()).path
 
 
 def _verified(path: Path, backend: str) -> dict[str, Any]:
@@ -42,8 +38,10 @@ def _verified(path: Path, backend: str) -> dict[str, Any]:
 
 
 def choose_and_verify(flavour: Flavour, source: str) -> dict[str, Any]:
-    if TENSORRTS[flavour].compiles_on_load and devices.find_gpus()[0].compute_capability in _NOT_FOR_RTX:
-        raise Skipped("TensorRT-RTX has no target for this GPU")
+    if flavour == "rtx":
+        from benchmarks.gpu.one_convolution import try_rtx
+
+        try_rtx()  # If it refuses this GPU, the check is skipped with its words.
     with _bundle(source) as path:
         table = finish_bundle(path, "local", flavour)
         return {"choice": table.splitlines(), **_verified(path, TENSORRTS[flavour].name)}

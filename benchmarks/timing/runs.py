@@ -47,11 +47,13 @@ def open_onnx(frame: Frame, threads: int, path: Path, gpu: devices.Gpu | None, f
     options = options_for(path) if formats else onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.add_session_config_entry("session.force_spinning_stop", "1")  # No spinning into the next case's turn.
-    session, device = open_graph(path, gpu, options), "cuda" if gpu else "cpu"
+    session, device = open_graph(path, gpu, options, may_use_cpu=formats is None), "cuda" if gpu else "cpu"
     camera_frame = np.ascontiguousarray(formats.rgb_to_input(frame)) if formats else frame
+    takes_half = session.get_inputs()[0].type == "tensor(float16)"
 
     def before() -> Any:
         array = camera_frame if formats else np.divide(frame.transpose(2, 0, 1)[None], 255, dtype=np.float32, order="C")
+        array = array.astype(np.float16) if takes_half else array
         binding = session.io_binding()
         binding.bind_ortvalue_input(
             session.get_inputs()[0].name, onnxruntime.OrtValue.ortvalue_from_numpy(array, device)

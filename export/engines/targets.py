@@ -63,6 +63,11 @@ def choose_toolchain(target: str, flavour: Flavour | None) -> Toolchain | None:
     raise BackendError(f"{missing.title} is needed to build for {target} here; {install_hint(missing.extra)}")
 
 
+def target_with_no_engine() -> str:
+    """A board that this machine is not. A build for it gives every candidate, and leaves the engine for later."""
+    return "thor" if any(gpu.compute_capability == "8.7" for gpu in devices.find_gpus()) else "orin"
+
+
 def toolchain_without_a_gpu() -> Toolchain:
     """TensorRT-RTX for an RTX 3090, whatever this machine has."""
     if not (tensorrt := devices.import_tensorrt("rtx")):

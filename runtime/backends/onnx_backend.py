@@ -54,15 +54,15 @@ def options_for(path: Path) -> Any:
     return session_options(saves_memory=b"TopK" in path.read_bytes())
 
 
-def open_graph(path: Path, gpu: Gpu | None, options: Any = None) -> Any:
+def open_graph(path: Path, gpu: Gpu | None, options: Any = None, may_use_cpu: bool = False) -> Any:
     import onnxruntime
 
     options, providers, advice = options or options_for(path), list[Any](["CPUExecutionProvider"]), ""
     if gpu:
         if hasattr(onnxruntime, "preload_dlls"):  # From 1.21. It finds the CUDA and cuDNN that pip installed.
             onnxruntime.preload_dlls()
-        # Refuse a node that has no CUDA kernel. By default it would run on the CPU, with a copy each way.
-        options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+        if not may_use_cpu:  # By default a node that has no CUDA kernel runs on the CPU, with a copy each way.
+            options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
         providers, advice = [(_CUDA, {"device_id": gpu.index, "use_tf32": 0})], _CUDA_ADVICE
     try:
         session = onnxruntime.InferenceSession(path, options, providers, enable_fallback=0)
