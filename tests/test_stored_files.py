@@ -16,6 +16,8 @@ import networks
 import weather
 from benchmarks.subjects.subject import open_subject
 from calibration.plan import PLAN_FORMAT, read_plan
+from export.passes.classic_rules import tensorrt_faults
+from export.pipeline.graph_files import load_graph
 from runtime.bundle.choices import EXACT, LEAN, THOROUGH
 from runtime.bundle.folder import Bundle
 from runtime.bundle.parity import psnr
@@ -76,6 +78,7 @@ def test_a_plan_still_builds(path, tmp_path):
     bundle = export.build_bundle(save(small(name), tmp_path / "a.safetensors"), tmp_path / "b", **options)
     old, new = read_plan(path), read_plan(bundle.path / "plan.json")
     old = old.without([x for x in old.layers if ".windows.meta." in x])  # They are now computed before the export.
+    assert tensorrt_faults(load_graph(bundle.path / "64x48.onnx"), for_board=True) == []
     assert (old.format, new.format) == (version, PLAN_FORMAT) and bundle.manifest.int8_share > 0
     assert [new.layers[x].range for x in new.named("int8")] == [old.layers[x].range for x in old.named("int8")]
     assert len(new.equalisation) == len(old.equalisation) and len(new.input_means) == len(old.input_means)

@@ -53,7 +53,7 @@ def _build(tensorrt: Any, logger: Any) -> Any:
     """The plan of result = 2 image + 1 for the current GPU, or None."""
     builder = tensorrt.Builder(logger)
     network, config = builder.create_network(0), builder.create_builder_config()
-    weight, bias = np.float32([2]), np.float32([1])
+    weight, bias = np.array([2], np.float32), np.array([1], np.float32)
     image = network.add_input("image", tensorrt.float32, _SHAPE)
     result = network.add_convolution_nd(image, 1, (1, 1), weight, bias).get_output(0)
     result.name = "result"

@@ -53,7 +53,7 @@ def _working_conventions(network: Adapted, size: Size) -> Conventions | None:
     if isinstance(network.wrapped, OnnxNetwork):  # Its shape has settled these.
         arrangements = arrangements[:1]
     for order, layout in arrangements:
-        unpadded = replace(given, channel_order=order, layout=layout, size_multiple=1)  # type: ignore[arg-type]
+        unpadded = replace(given, channel_order=order, layout=layout, size_multiple=1)
         multiple = _least_multiple(Adapted(network.wrapped, unpadded))
         if multiple is None:
             continue

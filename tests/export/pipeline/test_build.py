@@ -22,8 +22,10 @@ from export.engines.finishing import finish_bundle
 from export.forms.tone_curve import Lookup
 from export.parity import gate
 from export.parity.reference import Reference
+from export.passes.classic_rules import tensorrt_faults
 from export.pipeline import staging
 from export.pipeline.build import build
+from export.pipeline.graph_files import load_graph
 from export.pipeline.request import Request
 from export.pipeline.summary import summarise
 from networks.layers.common import ChannelNorm
@@ -77,6 +79,8 @@ def test_every_network_builds_an_fp16_engine(name, tmp_path):
     assert {node.domain for node in model.graph.node} == {""}
     assert onnx.TensorProto.FLOAT16 in {tensor.data_type for tensor in model.graph.initializer}
     assert str(ROOT).encode() not in bundle.file(graph.onnx).read_bytes()
+    for path in bundle.path.glob("*.onnx"):
+        assert tensorrt_faults(load_graph(path), for_board=True) == []
 
 
 def attention_network():
