@@ -113,7 +113,7 @@ def test_a_failing_sampled_lowering_gives_way_only_under_auto(tmp_path, monkeypa
 def test_one_frame_that_the_gate_cannot_see_on_is_not_counted_and_takes_the_exact_lowering(tmp_path, monkeypatch):
     answer, fog = Reference.answer, weather.ordinary_scenes(131, 127)[0].frame
 
-    def chaotic_in_fog(self, frame, objects):
+    def chaotic_in_fog(self, frame, objects, is_built_in):
         restored, floor = answer(self, frame, objects)
         return restored, {**floor, "psnr": 22.0} if np.array_equal(frame, fog) else floor
 
