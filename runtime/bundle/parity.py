@@ -123,10 +123,13 @@ def device_budget(budget: Mapping[str, float], share: float = 1) -> Measures:
 
 def room_in(result: Mapping[str, float], budget: Mapping[str, float]) -> float:
     """By how many decibels the error could grow before it broke the budget in some measure."""
-    return min(
-        result[name] - limit if MEASURES[name].higher_is_better else 20 * math.log10(limit / max(result[name], 1e-3))
-        for name, limit in budget.items()
-    )
+
+    def room(name: str) -> float:
+        if MEASURES[name].higher_is_better:
+            return result[name] - budget[name]
+        return 20 * math.log10(max(budget[name], 1e-3) / max(result[name], 1e-3))
+
+    return min(map(room, budget))
 
 
 def breaches(frame_name: str, result: Mapping[str, float], budget: Mapping[str, float]) -> list[str]:
