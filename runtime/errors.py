@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import logging
+import re
 import shlex
+import signal
 import sys
 from collections.abc import Callable
 from importlib import metadata
@@ -49,7 +51,7 @@ EXTRAS = {
     "polygraphy": "engine",
     "onnxruntime": "cpu",
     "av": "video",
-    "rosbags": "recordings",
+    **dict.fromkeys(("mcap", "rosbags"), "recordings"),
     "ray": "ray",
 }
 
@@ -79,9 +81,32 @@ def is_installed(module: str) -> bool:
     return sys.modules[module] is not None if module in sys.modules else find_spec(module) is not None
 
 
+#: Control characters but the tab, those that break or reverse a line, and the bytes of a name that are no text.
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: object) -> str:
+    """As one line, with escapes for whatever a terminal would obey. Names and topics can hold anything."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], str(text))
+
+
+def _printable_lines(text: object) -> str:
+    return "\n".join(map(printable, str(text).split("\n")))
+
+
+class _PrintableFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return _printable_lines(super().format(record))
+
+
+def treat_sigterm_as_ctrl_c() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+
 def log_to_standard_error() -> None:
-    logger = logging.getLogger("fairweather")
-    logger.addHandler(logging.StreamHandler())
+    logger, handler = logging.getLogger("fairweather"), logging.StreamHandler()
+    handler.setFormatter(_PrintableFormatter())
+    logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     logger.propagate = False
 
@@ -92,7 +117,7 @@ def run_command(main: Callable[[], object]) -> NoReturn:
     try:
         main()
     except (FairweatherError, OSError) as error:
-        sys.exit(f"error: {error}")
+        sys.exit(f"error: {_printable_lines(error)}")
     except ModuleNotFoundError as error:
         if (extra := EXTRAS.get((error.name or "").partition(".")[0])) is None:
             raise

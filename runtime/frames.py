@@ -12,6 +12,8 @@ from runtime.errors import FrameError
 
 #: 8-bit pixels. Unless a pixel format says otherwise, RGB as (height, width, 3).
 Frame = NDArray[np.uint8]
+#: RGB as a file has it: uint8, or uint16 with white at 65535.
+Picture = NDArray[Any]
 
 #: Above DCI 4K, in either orientation.
 LONGEST_SIDE, MOST_PIXELS = 8192, 4096 * 3072
@@ -55,11 +57,15 @@ def to_frame(values: NDArray[np.floating]) -> Frame:
     return np.rint(np.clip(values, 0, 1) * 255).astype(np.uint8)
 
 
+def to_8_bits(picture: Picture) -> Frame:
+    return picture if picture.dtype == np.uint8 else to_frame(picture / np.float32(65535))
+
+
 def resize(frame: Frame, width: int, height: int) -> Frame:
     from PIL import Image
 
     return np.array(Image.fromarray(frame).resize((width, height), Image.Resampling.BICUBIC))
 
 
-def enlarge(frame: Frame, scale: int) -> Frame:
+def enlarge(frame: Picture, scale: int) -> Picture:
     return frame if scale == 1 else frame.repeat(scale, axis=0).repeat(scale, axis=1)

@@ -1,4 +1,4 @@
-"""Restoring at a lower resolution: result = frame + up(a) frame + up(b), where a small + b fits the correction."""
+"""Restoring at a lower resolution, and carrying the change up to the frame."""
 
 from __future__ import annotations
 
@@ -8,11 +8,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from export.sources.wrapper import Wrapper
-from networks.layers.guided_filter import linear_fit
+from networks.layers.guided_filter import local_mean
 from runtime.errors import ModelError
 from runtime.frames import Size
-
-_RADIUS, _EPSILON = 2, 1e-5
+from runtime.guided_upsampling import carry_up
 
 
 def _resized(x: Tensor, size: Size) -> Tensor:
@@ -33,8 +32,7 @@ def _shrunk(image: Tensor, size: Size) -> Tensor:
 class GuidedUpsampling(nn.Module):
     def forward(self, image: Tensor, small: Tensor, restored: Tensor) -> Tensor:
         size = Size(image.shape[3], image.shape[2])
-        gain, offset = linear_fit(small, restored - small, _RADIUS, _EPSILON)
-        return _resized(1 + gain, size) * image + _resized(offset, size)
+        return carry_up(image, small, restored, local_mean, lambda x: _resized(x, size))
 
 
 class AtWorkSize(Wrapper):
