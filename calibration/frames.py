@@ -5,10 +5,12 @@ from __future__ import annotations
 import hashlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 from tqdm import tqdm
 
+from runtime.bundle.formats import Formats, InputFormat
 from runtime.errors import FrameError
 from runtime.frames import Size, resize
 from runtime.media.interface import FrameSource, SourceFrame
@@ -32,8 +34,9 @@ def spread(count: int, wanted: int) -> list[int]:
 class UserFrames:
     """Frames split between the gate, the INT8 search and calibration. None is in two, even under another name."""
 
-    def __init__(self, source: FrameSource) -> None:
-        self.source = source
+    def __init__(self, source: FrameSource, formats: Formats | None = None) -> None:
+        """A recording's YUV is read with the matrix and the range of `formats`."""
+        self.source, self._formats = source, formats or Formats()
         self._survey(spread(len(source), MOST_FRAMES))
 
     def for_gate(self, size: Size) -> Iterator[SourceFrame]:
@@ -68,11 +71,15 @@ class UserFrames:
 
     def _survey(self, indices: Sequence[int]) -> None:
         self.sizes: Counter[Size] = Counter()
+        #: Those of the frames that are as a camera gave them.
+        self.pixel_formats: set[InputFormat] = set()
         distinct: dict[bytes, int] = {}
         thumbnails, digest = [], hashlib.sha256()
-        frames = tqdm(self.source.read(indices), desc="Reading frames", total=len(indices), unit="frame")
+        frames = tqdm(self._read(indices), desc="Reading frames", total=len(indices), unit="frame")
         for index, item in zip(indices, frames, strict=True):
             self.sizes[Size.of(item.frame)] += 1
+            if item.raw:
+                self.pixel_formats.add(item.raw[0])
             thumbnails.append(resize(item.frame, 32, 32).astype(np.float32))
             fingerprint = hashlib.sha256(item.frame.tobytes()).digest()
             distinct.setdefault(fingerprint, index)
@@ -87,8 +94,13 @@ class UserFrames:
         self._search = [rest[i] for i in spread(len(rest), min(len(rest) // 3, _MOST_FOR_SEARCH))]
         self._calibration = [index for index in rest if index not in self._search]
 
-    def _resized(self, indices: Sequence[int], size: Size) -> Iterator[SourceFrame]:
+    def _read(self, indices: Sequence[int]) -> Iterator[SourceFrame]:
         for item in self.source.read(indices):
+            formats = replace(self._formats, input=item.raw[0] if item.raw else "rgb")
+            yield replace(item, frame=formats.input_to_rgb(item.raw[1])) if item.raw and formats.is_yuv else item
+
+    def _resized(self, indices: Sequence[int], size: Size) -> Iterator[SourceFrame]:
+        for item in self._read(indices):
             yield SourceFrame(
                 item.name, resize(item.frame, *size), None if item.clean is None else resize(item.clean, *size)
             )

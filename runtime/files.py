@@ -24,13 +24,16 @@ def hidden_beside(path: Path, tag: str = "") -> Iterator[Path]:
 def remove_hidden(folder: Path, tag: str) -> None:
     """What a process that was killed left from `hidden_beside`."""
     for path in folder.glob(f".partial-{tag}*"):
-        shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink(missing_ok=True)
+        path.unlink(missing_ok=True)
 
 
-def put_in_place(new: Path, path: Path) -> None:
-    """In one step, once it is on the disk, and with the permissions of what it replaces."""
-    with new.open("rb") as file:
+def flush_to_disk(path: Path) -> None:
+    with path.open("rb") as file:
         os.fsync(file.fileno())
+
+
+def take_the_place(new: Path, path: Path) -> None:
+    """In one step, and with the permissions of what it replaces."""
     if path.exists():
         copy_permissions(path, new)
     new.replace(path)
@@ -41,7 +44,8 @@ def replacing(path: Path) -> Iterator[Path]:
     """Yields a hidden path beside `path`, which takes its place only if the block ends well."""
     with hidden_beside(path) as partial:
         yield partial
-        put_in_place(partial, path)
+        flush_to_disk(partial)
+        take_the_place(partial, path)
 
 
 def copy_permissions(source: Path, target: Path) -> None:

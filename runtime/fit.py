@@ -20,7 +20,7 @@ from runtime.restorer import Restorer
 
 Fit = Literal["pad", "resize"]
 #: One channel, from 0 to 1.
-_Plane = NDArray[np.float32]
+_Plane = NDArray[np.floating]
 
 
 def restore_picture(camera: Restorer | Camera, picture: Picture, fit: Fit | None = None) -> Picture:

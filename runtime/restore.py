@@ -15,7 +15,7 @@ from tqdm import tqdm
 
 from runtime.arguments import add_bundle_arguments, add_topic_argument
 from runtime.bundle.folder import Bundle
-from runtime.errors import FrameError, is_installed, require, run_command
+from runtime.errors import FrameError, is_installed, printable, require, run_command, treat_sigterm_as_ctrl_c
 from runtime.fit import Fit
 from runtime.media.batch import Batch
 from runtime.media.cluster import run_on_cluster
@@ -47,6 +47,7 @@ def main() -> None:
     if args.ray is not None and args.device:
         parser.error("--ray takes every GPU, so --device cannot go with it")
 
+    treat_sigterm_as_ctrl_c()
     tasks, outcomes = plan_tasks(args.inputs, ledger := Ledger(args.out), args.topic)
     total = len(tasks) + len(outcomes)
     try:
@@ -55,14 +56,18 @@ def main() -> None:
                 outcomes.append(outcome)
     except KeyboardInterrupt as stop:
         left = f"Interrupted with {total - len(outcomes)} to do; repeat the command to go on"
-        logger.warning("\n".join([*stop.args, f"{left}. So far: {_account(outcomes)}"]))
+        reasons = dict.fromkeys(outcome.reason for outcome in outcomes if outcome.reason)
+        logger.warning("\n".join([*reasons, *stop.args, f"{left}. So far: {_account(outcomes)}"]))
         raise
     for outcome in outcomes:
         if outcome.fate == Fate.NOT_MEDIA:
-            logger.info(f"Not media: {outcome.source}")
+            logger.info(f"Not media: {printable(outcome.source)}")
+        elif outcome.fate == Fate.RESTORED and outcome.reason:
+            logger.warning(outcome.reason)
     if not is_installed("av") and any(outcome.fate == Fate.NOT_MEDIA for outcome in outcomes):
         logger.info(f"If any is a video: {without_pyav()}")
-    faults, account = [x.reason for x in outcomes if x.fate == Fate.FAILED], f"Into {args.out}: {_account(outcomes)}"
+    faults = [outcome.reason for outcome in outcomes if outcome.fate == Fate.FAILED]
+    account = f"Into {printable(args.out)}: {_account(outcomes)}"
     if faults or not tasks:
         raise FrameError(
             "\n  ".join([f"{len(faults) or 'all'} could not be restored:", *dict.fromkeys(faults)]) + f"\n{account}"

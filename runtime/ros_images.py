@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ ENCODINGS = {
     "rgb8": ("rgb", 3),
     "bgr8": ("bgr", 3),
     "nv12": ("nv12", 1),
+    "nv21": ("nv12", 1),
     "yuyv": ("yuyv", 2),
     "yuv422_yuy2": ("yuyv", 2),
     "uyvy": ("uyvy", 2),
@@ -22,6 +24,10 @@ ENCODINGS = {
     "rgba8": ("rgba", 4),
     "bgra8": ("bgra", 4),
     "mono8": ("mono", 1),
+    # As cv_bridge labels OpenCV's arrays when it is told no encoding.
+    "8uc1": ("mono", 1),
+    "8uc3": ("bgr", 3),
+    "8uc4": ("bgra", 4),
 }
 
 
@@ -39,10 +45,13 @@ def pixels_of(image: Any) -> tuple[str, Frame]:
             f"{len(data):,} bytes in rows of {image.step} cannot hold {image.width}x{image.height} in {name}"
         )
     pixels = data[: rows * image.step].reshape(rows, image.step)[:, :row_bytes]
+    if image.encoding.lower() == "nv21":  # It has V before U.
+        luma, chroma = np.split(pixels, [rows * 2 // 3])
+        pixels = np.vstack([luma, chroma[:, np.arange(row_bytes) ^ 1]]) if row_bytes % 2 == 0 else pixels
     return name, pixels if depth == 1 else pixels.reshape(rows, image.width, depth)
 
 
 def restored_topic(topic: str) -> str:
     """In the same namespace, so that the camera's camera_info serves for both."""
-    base = topic.removesuffix("/compressed")
+    base = re.sub(r"/(compressed|ffmpeg|foxglove)$", "", topic)  # The name of its transport stays last.
     return f"{base}_restored{topic[len(base) :]}"

@@ -1,13 +1,43 @@
 """Recordings as a vehicle's are: cameras beside depth and other messages."""
 
+from functools import cache
+
 import numpy as np
 from rosbags import rosbag1, rosbag2
 from rosbags.highlevel import AnyReader
-from rosbags.typesys import Stores, get_typestore
+from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
 from tests.helpers import noise
 
 RAW, COMPRESSED, TEXT = "sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage", "std_msgs/msg/String"
+FOXGLOVE, FFMPEG = "foxglove_msgs/msg/CompressedVideo", "ffmpeg_image_transport_msgs/msg/FFMPEGPacket"
+_VIDEO_TYPES = {
+    FOXGLOVE: "builtin_interfaces/Time timestamp\nstring frame_id\nuint8[] data\nstring format",
+    FFMPEG: "std_msgs/Header header\nint32 width\nint32 height\nstring encoding\nuint64 pts\nuint8 flags\n"
+    "bool is_bigendian\nuint8[] data",
+}
+
+
+@cache
+def types(is_ros1=False):
+    store = get_typestore(Stores.ROS1_NOETIC if is_ros1 else Stores.ROS2_HUMBLE)
+    for name, text in _VIDEO_TYPES.items():
+        store.register(get_types_from_msg(text, name))
+    return store
+
+
+def definition_of(name):
+    return types().generate_msgdef(name, ros_version=2)[0].encode()
+
+
+def serialised(name, fields, index, is_ros1=False):
+    store = types(is_ros1)
+    stamp = store.types["builtin_interfaces/msg/Time"](100 + index, 5)
+    if name == FOXGLOVE:
+        fields = {**fields, "timestamp": stamp, "frame_id": "lens"}
+    elif name != TEXT:
+        fields = {**fields, "header": store.types["std_msgs/msg/Header"](*[index] * is_ros1, stamp, "lens")}
+    return bytes((store.serialize_ros1 if is_ros1 else store.serialize_cdr)(store.types[name](**fields), name))
 
 
 def image(pixels, encoding="rgb8", padding=0):
@@ -26,7 +56,6 @@ def drive(index):
 
 def write_recording(path, kind, messages=drive, frames=8, compressed=False):
     """`kind` is bag, mcap or db3. The last two are folders."""
-    store = get_typestore(Stores.ROS1_NOETIC if kind == "bag" else Stores.ROS2_HUMBLE)
     if kind == "bag":
         writer = rosbag1.Writer(path := path.with_suffix(".bag"))
         writer.chunk_threshold = 20_000
@@ -43,13 +72,8 @@ def write_recording(path, kind, messages=drive, frames=8, compressed=False):
         for index in range(frames):
             for topic, (name, fields) in messages(index).items():
                 if topic not in connections:
-                    connections[topic] = writer.add_connection(topic, name, typestore=store)
-                if name != TEXT:
-                    stamp = store.types["builtin_interfaces/msg/Time"](100 + index, 5)
-                    header = store.types["std_msgs/msg/Header"](*[index] * (kind == "bag"), stamp, "lens")
-                    fields = {**fields, "header": header}
-                serialise = store.serialize_ros1 if kind == "bag" else store.serialize_cdr
-                writer.write(connections[topic], (index + 1) * 10**9, serialise(store.types[name](**fields), name))
+                    connections[topic] = writer.add_connection(topic, name, typestore=types(kind == "bag"))
+                writer.write(connections[topic], (index + 1) * 10**9, serialised(name, fields, index, kind == "bag"))
             if kind == "mcap" and index % 2:
                 writer.storage.close_chunk()
     return path

@@ -16,8 +16,8 @@ def picture(index, width=64, height=48):
 def write_video(path, rotation=0, audio=False, bt709=False, size=(64, 48)):
     with av.open(str(path), "w", options={"movflags": "faststart"} if path.suffix == ".mp4" else {}) as output:
         video = output.add_stream("libx264", 25, {"crf": "4"})
-        video.width, video.height = size
-        video.pix_fmt = "yuv444p"
+        video.codec_context.width, video.codec_context.height = size
+        video.codec_context.pix_fmt = "yuv444p"
         video.time_base = video.codec_context.time_base = Fraction(1, 1000)
         if bt709:
             video.codec_context.colorspace = 1
@@ -41,8 +41,8 @@ def write_plain_video(path, codec, frames=30, image=picture, sound=None, contain
     """At 25 frames a second. `settings` are the encoder's attributes, and `sound` is an audio codec."""
     with av.open(str(path), "w", container_options=container_options) as output:
         stream = output.add_stream(codec, 25, {"x265-params": "log-level=none"} if codec == "libx265" else {})
-        stream.height, stream.width = image(0).shape[:2]
-        stream.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
+        stream.codec_context.height, stream.codec_context.width = image(0).shape[:2]
+        stream.codec_context.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
         for name, value in settings.items():
             setattr(stream.codec_context, name, value)
         audio = sound and output.add_stream(sound, 8000, layout="mono")
@@ -54,3 +54,20 @@ def write_plain_video(path, codec, frames=30, image=picture, sound=None, contain
                 output.mux(audio.encode(tone))
         output.mux([*stream.encode(), *(audio.encode() if audio else ())])
     return path
+
+
+def add_track(file, size=(64, 48), layout="yuv420p"):
+    track = file.add_stream("libx264", 25, {"qp": "1", "bf": "0"})
+    track.codec_context.width, track.codec_context.height = size
+    track.codec_context.pix_fmt = layout
+    return track
+
+
+def encode(encoder, pictures):
+    """Their packets, at 25 a second."""
+    packets = []
+    for number, pixels in enumerate(pictures):
+        frame = av.VideoFrame.from_ndarray(pixels, "rgb24" if pixels.dtype == np.uint8 else "rgb48le")
+        frame.pts, frame.time_base = number, Fraction(1, 25)
+        packets += encoder.encode(frame)
+    return packets + encoder.encode(None)

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from runtime.fit import restore_picture
 from runtime.frames import Size, resize
 from runtime.media.images import write_image
 from runtime.media.interface import FrameSource
+from runtime.media.png import PngWriter
 from runtime.media.sources import open_frames
 from runtime.media.video_colours import like
 from runtime.media.video_writer import VideoWriter
@@ -40,15 +42,22 @@ def jpegs(video: FrameSource, size: Size, count: int, folder: Path) -> Path:
     return folder
 
 
+def _encode_images(pictures: list[Any], folder: Path) -> None:
+    for number, picture in enumerate(pictures):
+        with (folder / f"{number}.png").open("wb") as file, closing(PngWriter(file, picture, {}, 1)) as png:
+            png.write(picture)
+
+
 def _encode_video(source: Path, pictures: list[Any], target: Path) -> Callable[[], None]:
     container = av.open(str(source.resolve()))
     frames = [frame for frame, _ in zip(container.decode(video=0), pictures, strict=False)]
 
     def encode() -> None:
         with container:
-            writer = VideoWriter(target, container.streams.video[0], frames[0], like(frames[0], pictures[0]))
+            index = container.streams.video[0].index
+            writer = VideoWriter(target, container, {index: (frames[0], like(frames[0], pictures[0]))}, {})
             for frame, picture in zip(frames, pictures, strict=True):
-                writer.write(frame, like(frame, picture))
+                writer.write(index, frame, like(frame, picture))
             writer.close()
 
     return encode
@@ -72,7 +81,7 @@ def time_command(bundle: Path, source: Path, out: Path) -> dict[str, float]:
     with Restorer(bundle) as restorer:
         results = timed("restore", lambda: [restore_picture(restorer, picture) for picture in pictures])
     if source.is_dir():
-        timed("encode", lambda: [write_image(alone / f"{n}.png", x) for n, x in enumerate(results)])  # type: ignore[func-returns-value]
+        timed("encode", lambda: _encode_images(results, alone))
     else:
         timed("encode", _encode_video(source, results, alone / "a.mp4"))
     slowest = max(seconds.values())

@@ -10,7 +10,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -125,13 +125,13 @@ def _repeat(video: Path, target: Path, times: int) -> None:
 
 def _repeat_recording(recording: Path, target: Path, times: int) -> None:
     from runtime.media.recordings.opening import open_storage
-    from runtime.media.recordings.writers import writer_like
+    from runtime.media.recordings.storage import messages_in
 
-    storage = open_storage(recording)
-    with writer_like(storage, target, storage.connections) as write:
+    storage, numbers = open_storage(recording), itertools.count(1)
+    with storage.copy_to(target, {}) as write:
         for turn, block in itertools.product(range(times), storage.blocks):
-            for message in storage.messages(block):
-                write(message._replace(time=message.time + turn * _A_DAY_NS))
+            messages = messages_in(storage.read(block)[0])
+            write([replace(x, log_time=x.log_time + turn * _A_DAY_NS, sequence=next(numbers)) for x in messages], ())
 
 
 def streaming(path: Path, folder: Path, topics: Sequence[str]) -> list[dict[str, Any]]:

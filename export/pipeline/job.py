@@ -17,13 +17,14 @@ from export.code_hash import code_sha256
 from export.engines.targets import Toolchain, choose_toolchain
 from export.parity.gate import gate_scenes
 from export.parity.reference import Reference
-from export.pipeline.request import CAREFUL, DEFAULT_SIZE, MOST_GATE_FRAMES, Request
+from export.pipeline.request import CAREFUL, DEFAULT_SIZE, MOST_GATE_FRAMES, Request, check_yuv_options
 from export.pipeline.stages import precision_of
 from export.pipeline.staging import existing_bundle
 from export.sources.source import Source, open_source
 from export.sources.work_size import AtWorkSize
 from runtime.backends.table import TENSORRTS
 from runtime.bundle.choices import Precision
+from runtime.bundle.formats import Formats
 from runtime.errors import FairweatherError
 from runtime.frames import Size
 from runtime.media.sources import open_frames
@@ -104,17 +105,35 @@ def prepare(request: Request) -> Job:
     if request.candidate not in (None, precision, CAREFUL, "fp16" if precision == "int8" else None):
         raise FairweatherError(f"a build in {precision} has no candidate {request.candidate}")
     source = open_source(request.checkpoint, request.conventions)
-    frames = UserFrames(open_frames(request.frames, request.ground_truth, request.topics)) if request.frames else None
+    frames = None
+    if request.frames:
+        frames = UserFrames(open_frames(request.frames, request.ground_truth, request.topics), request.formats)
+        request = replace(request, formats=_formats_for(request, frames))
+        check_yuv_options(request.formats, request.stated)
     if frames and precision == "int8" and plan is None:
         frames.require_variety()
 
     usual = frames.sizes.most_common(1)[0][0] if frames else DEFAULT_SIZE
     sizes = tuple(dict.fromkeys(request.sizes)) or (usual if request.work_size else source.fixed_size or usual,)
-    request.formats.input_shape(sizes[0].checked())
+    for size in sizes:
+        request.formats.input_shape(size.checked())
     network = AtWorkSize(source.network, request.work_size, sizes) if request.work_size else source.network
     job = Job(request, source, network, sizes, precision, toolchain, frames, plan)
     _announce(job)
     return job
+
+
+def _formats_for(request: Request, frames: UserFrames) -> Formats:
+    """A recording's camera decides the input format, unless the user has."""
+    asked, cameras = request.formats, sorted(frames.pixel_formats)
+    if cameras in ([], [asked.input]):
+        return asked
+    if "input_format" in request.stated or asked.input != "rgb" or len(cameras) > 1:
+        logger.warning(f"{request.frames} has {' and '.join(cameras)} frames; the bundle takes only {asked.input}")
+        return asked
+    logger.info(f"Input format: {cameras[0]}, as the camera in {request.frames} gives; --input-format chooses another")
+    output = "bgr" if cameras == ["bgr"] and "output_format" not in request.stated else asked.output
+    return replace(asked, input=cameras[0], output=output)
 
 
 def _precision(request: Request, plan: Plan | None) -> Precision:

@@ -8,7 +8,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from export.pipeline.request import CHOICES, DEFAULT_GATE_FRAMES, MOST_GATE_FRAMES, Request
+from export.pipeline.request import CHOICES, DEFAULT_GATE_FRAMES, MOST_GATE_FRAMES, Request, check_yuv_options
 from export.sources.conventions import Conventions, add_convention_arguments
 from runtime.arguments import add_topic_argument, positive_float
 from runtime.bundle.formats import Formats
@@ -42,7 +42,7 @@ def add_build_arguments(parser: argparse.ArgumentParser) -> None:
     add("--gate-frames", type=int, metavar="N", help=f"1 to {MOST_GATE_FRAMES}; default: {DEFAULT_GATE_FRAMES}")
     add("--max-loss", type=positive_float, metavar="DB", help="the PSNR that INT8 may cost; default: 0.3")
     add("--plan", type=Path, metavar="FILE", help="use this precision plan, such as a bundle's plan.json")
-    choose("--input-format", "default: rgb")
+    choose("--input-format", "default: that of a recording's camera in --frames, else rgb")
     choose("--output-format", "default: bgr for bgr input, else rgb; tensor is float CHW")
     choose("--yuv-matrix", "default: bt601")
     choose("--yuv-range", "default: limited")
@@ -57,13 +57,13 @@ def make_request(model: str | Path | nn.Module, out: str | Path, options: dict[s
         if not isinstance(model, str | Path):
             raise FairweatherError("--checkpoint-key is for a checkpoint's file")
         model = f"{model}#{key}"
+    stated, sizes = frozenset(options), tuple(map(parse_size, options.pop("size", ())))
     if options.get("input_format") == "bgr":
         options.setdefault("output_format", "bgr")
     names = ("input_format", "output_format", "yuv_matrix", "yuv_range")
-    chosen = {name.removesuffix("_format"): options.pop(name) for name in names if name in options}
-    if not (formats := Formats(**chosen)).is_yuv and {"yuv_matrix", "yuv_range"} & set(chosen):
-        raise FairweatherError("--yuv-matrix and --yuv-range need a YUV --input-format")
-    stated, sizes = frozenset(options), tuple(map(parse_size, options.pop("size", ())))
+    formats = Formats(**{name.removesuffix("_format"): options.pop(name) for name in names if name in options})
+    if "input_format" in stated or "frames" not in stated:  # Else the frames may yet show a YUV camera.
+        check_yuv_options(formats, stated)
     options["topics"] = tuple(options.pop("topic", ()))
     if "work_size" in options:
         options["work_size"] = parse_size(options["work_size"])

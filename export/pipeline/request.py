@@ -10,6 +10,7 @@ from export.engines.targets import TARGETS
 from export.sources.conventions import Conventions
 from runtime.bundle.choices import Flavour, Precision, Sort
 from runtime.bundle.formats import Formats, InputFormat, OutputFormat, YuvMatrix, YuvRange
+from runtime.errors import FairweatherError
 from runtime.frames import Size
 
 if TYPE_CHECKING:
@@ -61,3 +62,8 @@ class Request:
     candidate: str | None = None
     #: The options that the user gave, by name.
     stated: frozenset[str] = frozenset()
+
+
+def check_yuv_options(formats: Formats, stated: frozenset[str]) -> None:
+    if not formats.is_yuv and {"yuv_matrix", "yuv_range"} & stated:
+        raise FairweatherError("--yuv-matrix and --yuv-range need a YUV --input-format")

@@ -1,27 +1,28 @@
-"""Restoring files into a folder. Nothing there is replaced unasked, and a partial result never replaces a whole one."""
+"""Restoring files into a folder."""
 
 from __future__ import annotations
 
 import hashlib
 import math
-import os
 import uuid
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing, suppress
-from itertools import chain, count
+from collections.abc import Generator, Sequence
+from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from queue import SimpleQueue
+from typing import Any
 
 import numpy as np
 
+from runtime.bundle.formats import InputFormat
 from runtime.camera import Camera
-from runtime.errors import FairweatherError, FrameError
-from runtime.files import hidden_beside, put_in_place
+from runtime.errors import FairweatherError, FrameError, printable
+from runtime.files import hidden_beside
 from runtime.fit import Fit, restore_picture
-from runtime.frames import Frame, enlarge
-from runtime.media.images import ImageFile
+from runtime.frames import Picture, enlarge
+from runtime.media.claims import Claim
 from runtime.media.interface import Incomplete
-from runtime.media.ledger import Entry, Ledger, Stamp, as_text
+from runtime.media.ledger import Ledger
 from runtime.media.overlap import overlapped
 from runtime.media.tasks import Fate, Outcome, Task
 from runtime.restorer import Restorer
@@ -47,89 +48,62 @@ class Batch:
         self.tag = uuid.uuid4().hex
 
     def run(self, tasks: Sequence[Task]) -> Generator[Outcome, None, None]:
-        """Several images at once; then each video or recording, whose own frames overlap."""
-        with closing(overlapped(self.do, (x for x in tasks if isinstance(x.source, ImageFile)))) as outcomes:
+        """Several photos at once; then each other file, whose own frames overlap; then what lists other files."""
+        with closing(overlapped(self.do, (task for task in tasks if task.is_photo))) as outcomes:
             yield from outcomes
-        yield from (self.do(task) for task in tasks if not isinstance(task.source, ImageFile))
+        yield from map(self.do, sorted((task for task in tasks if not task.is_photo), key=lambda task: task.is_listing))
 
     def do(self, task: Task) -> Outcome:
         source = task.source.path
         try:
-            if any(entry.stopped_after is None for entry in self._own_entries(task.target, task)):
+            claim = self._claim(task)
+            if not claim.needs_work():
                 return Outcome(source, Fate.ALREADY_DONE)
-            self._require_free(task)
-            self._restore(task)
+            losses = self._restore(task, claim)
         except (FairweatherError, OSError, MemoryError) as error:
-            return Outcome(
-                source, Fate.FAILED, str(error) if str(error).startswith(str(source)) else f"{source}: {error}"
-            )
-        return Outcome(source, Fate.RESTORED)
+            reason = str(error) if str(error).startswith(str(source)) else f"{source}: {error}"
+            return Outcome(source, Fate.FAILED, printable(reason))
+        return Outcome(source, Fate.RESTORED, printable(f"{source}: {'; '.join(losses)}") if losses else "")
 
-    def _change(self, picture: Frame) -> Frame:
+    def _change(self, pixels: Picture, pixel_format: InputFormat = "rgb") -> Picture:
+        """A frame that the bundle could take live goes in as it is. Any YUV is read with the bundle's matrix."""
+        formats = replace(self.restorer.formats, input=pixel_format)
+        is_native = formats == self.restorer.formats and formats.size_of_input(pixels.shape) in self.restorer.sizes
         camera = self._cameras.get()
         try:
-            restored = restore_picture(camera, picture, self.fit)
+            if is_native and pixels.dtype == np.uint8:
+                restored = formats.output_to_rgb(camera(pixels))
+            else:
+                restored = restore_picture(camera, formats.input_to_rgb(pixels), self.fit)
         finally:
             self._cameras.put(camera)
-        return np.hstack([enlarge(picture, self.restorer.scale), restored]) if self.compare else restored
+        if self.compare:
+            return np.hstack([enlarge(formats.input_to_rgb(pixels), self.restorer.scale), restored])
+        return restored
 
-    def _method(self, task: Task) -> str:
-        return hashlib.sha256(repr((*self._options, *task.source.topics)).encode()).hexdigest()
+    def _claim(self, task: Task) -> Claim:
+        method = hashlib.sha256(repr((*self._options, *task.source.topics)).encode()).hexdigest()
+        return Claim(self.ledger, task, method, self.overwrite)
 
-    def _own_entries(self, path: Path, task: Task) -> list[Entry]:
-        """Those by which the file is this input's result, whole or not, with this bundle and these options."""
-        method = self._method(task)
-        return [x for x in self.ledger.entries_of(path) if x.method == method and x.source.matches(task.source.path)]
-
-    def _require_free(self, task: Task) -> None:
-        if self.overwrite or not os.path.lexists(task.target) or self._own_entries(task.target, task):
-            return
-        what = "is no result of this command, or was changed since"
-        for entry in self.ledger.entries_of(task.target):
-            is_same_input = entry.source.matches(task.source.path)
-            what = "is its result with another bundle or other options" if is_same_input else ""
-            what = what or f"is the result of another input, then called {entry.source_name}"
-        raise FrameError(f"{task.target} {what}; choose another --out, or give --overwrite")
-
-    def _restore(self, task: Task) -> None:
-        source, stamp = task.source.path, Stamp.of(task.source.path)
+    def _restore(self, task: Task, claim: Claim) -> list[str]:
+        source: Any = task.source
+        if task.is_listing:
+            source.results = self._results_of(task.members)
         task.target.parent.mkdir(parents=True, exist_ok=True)
-
-        def record(new: Path, place: Path, stopped_after: int | None) -> None:
-            names = {"name": self.ledger.name_of(place), "source_name": as_text(source)}
-            self.ledger.add(
-                Entry(
-                    **names, result=Stamp.of(new), source=stamp, method=self._method(task), stopped_after=stopped_after
-                )
-            )
-
+        claim.stamp_the_source()
         with hidden_beside(task.target, self.tag) as new:
             try:
-                task.source.rewrite(new, self._change)
+                losses = source.rewrite(new, self._change)
             except Incomplete as stop:
-                place, has_more = self._place_for_a_part(task, stop.frames)
-                if not has_more:
-                    with suppress(OSError):  # The disk may be full. The frames matter more than their record.
-                        record(new, place, stop.frames)
-                    put_in_place(new, place)
-                message = f"{source}: {stop}. What was restored is in {place}"
-                if isinstance(stop.__cause__, KeyboardInterrupt):
-                    raise KeyboardInterrupt(message) from stop
+                was_interrupted = isinstance(stop.__cause__, KeyboardInterrupt)
+                place = claim.keep_part(new, stop.frames, in_haste=was_interrupted)
+                message = f"{source.path}: {stop}. What was restored is in {place}"
+                if was_interrupted:
+                    raise KeyboardInterrupt(printable(message)) from stop
                 raise FrameError(message) from stop
-            self._require_free(task)  # Again, as a video can take hours.
-            record(new, task.target, None)
-            put_in_place(new, task.target)
-        if self._own_entries(part := next(_names_for_a_part(task.target)), task):
-            part.unlink()
+            claim.keep_whole(new)
+        return losses
 
-    def _place_for_a_part(self, task: Task, frames: int) -> tuple[Path, bool]:
-        """The first name that is free or holds an earlier part of the same result; and whether that part is longer."""
-        for place in chain([task.target], _names_for_a_part(task.target)):
-            parts = [x.stopped_after for x in self._own_entries(place, task) if x.stopped_after is not None]
-            if parts or not os.path.lexists(place):
-                return place, max(parts, default=0) > frames
-        raise AssertionError("the names have no end")
-
-
-def _names_for_a_part(target: Path) -> Iterator[Path]:
-    return (target.with_stem(f"{target.stem}.partial" + f"-{n}" * (n > 1)) for n in count(1))
+    def _results_of(self, tasks: Sequence[Task]) -> dict[str, Path]:
+        results = {task.source.path.name: self._claim(task).best_result() for task in tasks}
+        return {name: path for name, path in results.items() if path}

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import logging
+import math
 import os
+import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
@@ -11,16 +13,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from runtime.errors import BackendError, FairweatherError
+from runtime.errors import BackendError, FairweatherError, printable, treat_sigterm_as_ctrl_c
 from runtime.files import remove_hidden
 from runtime.media.batch import Batch
-from runtime.media.images import ImageFile
 from runtime.media.tasks import Fate, Outcome, Task
 
 logger = logging.getLogger("fairweather.runtime")
 
 #: Images go in groups, so that a worker can overlap them. A file is tried on this many workers that die.
 _GROUP, _ATTEMPTS = 16, 3
+#: Seconds until it first says that it waits for a worker, and between reminders.
+_PATIENCE, _REMINDER = 15, 300
 
 
 class _Worker:
@@ -36,9 +39,7 @@ class _Worker:
             return BackendError(f"the worker on {os.uname().nodename} cannot start: {error}")
         return self._batch.tag
 
-    def do(self, tasks: list[Task], is_retry: bool) -> list[Outcome]:
-        if is_retry:
-            self._batch.ledger.read()
+    def do(self, tasks: list[Task]) -> list[Outcome]:
         return list(self._batch.run(tasks))
 
 
@@ -64,15 +65,18 @@ def _connect(address: str) -> Any:
         ray.init(**options, log_to_driver=False, logging_level=logging.ERROR)
     except (ConnectionError, ValueError) as error:
         raise BackendError(f"Ray cannot be reached at {address}: {error}") from error
+    treat_sigterm_as_ctrl_c()  # Ray has just put its own handler there.
     return ray
 
 
 def _places(ray: Any, on_gpus: bool) -> list[dict[str, float]]:
-    """What each worker reserves: a GPU, or else a machine's CPUs."""
-    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    if on_gpus and (gpus := int(sum(node.get("GPU", 0) for node in nodes))):
+    """What each worker reserves: a GPU, or else the CPUs of a machine that other jobs leave free, or at least one."""
+    nodes = [node for node in ray.nodes() if node["Alive"]]
+    if on_gpus and (gpus := int(sum(node["Resources"].get("GPU", 0) for node in nodes))):
         return [{"num_gpus": 1, "num_cpus": 0}] * gpus
-    return [{"num_cpus": cpus} for cpus in sorted((node["CPU"] for node in nodes if node.get("CPU")), reverse=True)]
+    free = ray._private.state.available_resources_per_node()
+    cpus = (free.get(node["NodeID"], {}).get("CPU", 0) for node in nodes if node["Resources"].get("CPU"))
+    return [{"num_cpus": max(1, math.floor(count))} for count in sorted(cpus, reverse=True)]
 
 
 def run_on_cluster(
@@ -91,7 +95,7 @@ class _Crew:
         self._idle: list[_Errand] = []
         #: Each group of tasks, with the number of its attempt.
         self._waiting: deque[tuple[list[Task], int]] = deque()
-        self._spare_starts = 0
+        self._spare_starts, self._next_word = 0, time.monotonic() + _PATIENCE
 
     def run(self, tasks: Sequence[Task]) -> Iterator[Outcome]:
         places = _places(self._ray, self._on_gpus)[: len(tasks)]
@@ -99,17 +103,32 @@ class _Crew:
         for place in places:
             self._start(place)
         self._spare_starts = _ATTEMPTS * len(places)
-        self._waiting.extend((group, 1) for group in _groups(tasks, len(places)))
-        while self._waiting or any(errand.tasks for errand in self._errands.values()):
+        yield from self._do(_groups([task for task in tasks if not task.is_listing], len(places)))
+        yield from self._do([[task] for task in tasks if task.is_listing])
+
+    def _do(self, groups: list[list[Task]]) -> Iterator[Outcome]:
+        self._waiting.extend((group, 1) for group in groups)
+        while self._waiting or self._is_working():
             while self._waiting and self._idle:
                 (group, attempt), worker = self._waiting.popleft(), self._idle.pop()
-                self._errands[worker.actor.do.remote(group, attempt > 1)] = replace(
-                    worker, tasks=group, attempt=attempt
-                )
+                self._errands[worker.actor.do.remote(group)] = replace(worker, tasks=group, attempt=attempt)
+            self._say_if_waiting()
             if done := self._errands and self._ray.wait(list(self._errands), timeout=5)[0]:
                 yield from self._collect(done[0])
             elif not (self._errands and _places(self._ray, self._on_gpus)):
                 raise BackendError("the Ray cluster has no workers; when it has, repeat the command")
+
+    def _is_working(self) -> bool:
+        return any(errand.tasks for errand in self._errands.values())
+
+    def _say_if_waiting(self) -> None:
+        if self._is_working():
+            self._next_word = time.monotonic() + _PATIENCE
+        elif time.monotonic() > self._next_word:
+            kind = "GPU" if any("num_gpus" in errand.place for errand in self._errands.values()) else "CPU"
+            free, total = (x.get(kind, 0) for x in (self._ray.available_resources(), self._ray.cluster_resources()))
+            logger.warning(f"Waiting for Ray to start a worker: {free:g} of the cluster's {total:g} {kind}s are free")
+            self._next_word = time.monotonic() + _REMINDER
 
     def close(self) -> None:
         for errand in self._errands.values():
@@ -144,7 +163,7 @@ class _Crew:
         self._start(dead.place)
         if dead.attempt == _ATTEMPTS:
             paths = [task.source.path for task in dead.tasks]
-            return [Outcome(path, Fate.FAILED, f"{path}: {_ATTEMPTS} workers died on it") for path in paths]
+            return [Outcome(path, Fate.FAILED, f"{printable(path)}: {_ATTEMPTS} workers died on it") for path in paths]
         # One by one, so that a file which kills workers takes no others along.
         self._waiting.extendleft(([task], dead.attempt + 1) for task in dead.tasks)
         return []
@@ -157,9 +176,7 @@ class _Crew:
 
 def _groups(tasks: Sequence[Task], workers: int) -> list[list[Task]]:
     """Videos and recordings first, the largest first, so that none is left to run by itself at the end."""
-    images = [task for task in tasks if isinstance(task.source, ImageFile)]
-    others = sorted(
-        (x for x in tasks if not isinstance(x.source, ImageFile)), key=lambda x: -x.source.path.stat().st_size
-    )
+    images = [task for task in tasks if task.is_photo]
+    others = sorted((task for task in tasks if not task.is_photo), key=lambda task: -task.source.path.stat().st_size)
     size = max(1, min(_GROUP, len(images) // (4 * max(1, workers))))
     return [*([task] for task in others), *(images[first : first + size] for first in range(0, len(images), size))]

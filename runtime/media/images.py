@@ -2,30 +2,32 @@
 
 from __future__ import annotations
 
+import struct
 import zlib
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, suppress
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, suppress
+from dataclasses import replace
 from functools import cache, cached_property, partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tifffile
-from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps, TiffImagePlugin
+from PIL import ExifTags, Image, TiffImagePlugin
 
 from runtime.errors import FrameError
 from runtime.files import replacing
-from runtime.frames import Frame, to_frame
-from runtime.media.interface import SourceFrame, explained
+from runtime.frames import Frame, Picture, enlarge
+from runtime.media.interface import Change, SourceFrame, explained, progress_through
+from runtime.media.overlap import overlapped
+from runtime.media.pages import Page, read_page, read_tiff_page
+from runtime.media.png import PngWriter
 
 #: Pillow recognises these, but cannot read them or has another program run them.
 _NOT_READ = {"BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF"}
 #: In other formats, what follows the first picture is a preview, a depth map or a layer.
 _ANIMATED = {"AVIF", "FLI", "GIF", "PNG", "WEBP"}
-#: A viewer's contrast can hide that deep samples use only the bottom of their range, as 12 bits in 16 do.
-_LEAST_OF_THE_RANGE = 1 / 16
-_OVERSHOOT = 0.1
 
 
 @cache
@@ -43,74 +45,6 @@ def has_image_suffix(path: Path) -> bool:
     return Image.registered_extensions().get(path.suffix.lower()) in formats
 
 
-def _unit_range(values: NDArray[Any], bits: int) -> NDArray[np.floating]:
-    """From 0 for black to 1 for white. A file does not say where white is, so it is refused if that is in doubt."""
-    low, high = values.min(), values.max()
-    if values.dtype.kind == "f":
-        if not -_OVERSHOOT <= low <= high <= 1 + _OVERSHOOT:
-            raise ValueError(f"its range is ambiguous: its floats run from {low:g} to {high:g}. Scale them to 0..1")
-        return values
-    white = 2 ** (bits - (values.dtype.kind == "i")) - 1
-    if low < 0 or 0 < high < _LEAST_OF_THE_RANGE * white:
-        raise ValueError(
-            f"its range is ambiguous: it has {bits} bits a sample, but they run only from {low} to {high}, as data of "
-            f"{int(high).bit_length()} bits would. Scale it so that white is {white}"
-        )
-    return values / white
-
-
-def _shown(image: Image.Image) -> Frame:
-    """Upright, 8-bit RGB, and over white where it is transparent."""
-    ImageOps.exif_transpose(image, in_place=True)
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return np.array(image if image.mode == "RGB" else image.convert("RGB"))
-
-
-def _deep_samples(image: Image.Image) -> NDArray[Any] | None:
-    """Those of a picture that has over 8 bits a sample. Pillow keeps only the high byte of a colour one's."""
-    is_cut = image.mode in ("RGB", "RGBA") and ";16" in str(getattr(image, "tile", "")) and image.format != "BMP"
-    if is_cut:
-        return np.asarray(image).astype(np.uint16) * 257
-    if image.mode[0] not in "IF":
-        return None
-    return np.asarray(image, np.uint16 if image.format in ("PNG", "PPM") else None)
-
-
-def _from_deep_samples(values: NDArray[Any], bits: int, white_is_zero: bool = False) -> Image.Image:
-    planes = np.atleast_3d(values)
-    colours = 3 if planes.shape[2] >= 3 else 1
-    levels = to_frame(_unit_range(planes[..., :colours], bits))
-    alpha = planes[..., colours : colours + 1] / (1 if values.dtype.kind == "f" else 2**bits - 1)
-    levels = np.dstack([255 - levels if white_is_zero else levels, to_frame(alpha)])
-    return Image.fromarray(levels[..., 0] if levels.shape[2] == 1 else levels)
-
-
-def _picture(image: Image.Image) -> Frame:
-    if (values := _deep_samples(image)) is None:
-        return _shown(image)
-    shallow = _from_deep_samples(values, 8 * values.itemsize)
-    shallow.info = image.info
-    return _shown(shallow)
-
-
-def _tiff_page(page: Any, in_pillow: Callable[[], Image.Image]) -> Frame:
-    """Pillow misreads several layouts of deep samples, and tifffile needs a large package for some compressions."""
-    is_plain = page.photometric in (0, 1, 2) and page.bitspersample > 8
-    if not is_plain:
-        return _shown(in_pillow())
-    if page.size > 4 * (Image.MAX_IMAGE_PIXELS or page.size):
-        raise Image.DecompressionBombError(f"it has {page.size:,} samples")
-    if page.compression not in tifffile.TIFF.DECOMPRESSORS or page.bitspersample % 8:
-        values = _deep_samples(image := in_pillow())
-        values = np.asarray(image).astype(np.uint16) * 257 if values is None else values.astype(page.dtype)
-        return _shown(_from_deep_samples(values, page.bitspersample, page.photometric == 0))
-    values = np.moveaxis(page.asarray(), 0, 2) if page.axes == "SYX" else page.asarray()
-    image = _from_deep_samples(values, page.bitspersample, page.photometric == 0)
-    image.getexif()[ExifTags.Base.Orientation] = int(page.tags.valueof("Orientation", 1))
-    return _shown(image)
-
-
 def read_image(path: Path) -> Frame:
     """The first picture in the file, as a viewer shows it."""
     (item,) = ImageFile(path).read([0])
@@ -119,11 +53,7 @@ def read_image(path: Path) -> Frame:
 
 def write_image(path: Path, frame: Frame) -> None:
     with replacing(path) as new:
-        _save(new, frame)
-
-
-def _save(path: Path, frame: Frame, **options: Any) -> None:
-    Image.fromarray(frame).save(path, quality=92, compress_level=1, compress_type=zlib.Z_RLE, **options)
+        Image.fromarray(frame).save(new, quality=92, compress_level=1, compress_type=zlib.Z_RLE)
 
 
 class ImageFile:
@@ -154,20 +84,21 @@ class ImageFile:
         return self.path.name if len(self) == 1 else f"{self.path.name}#{index}"
 
     def read(self, indices: Sequence[int]) -> Iterator[SourceFrame]:
-        return (
-            SourceFrame(self.name(index), frame) for index, (frame, _) in zip(indices, self._read(indices), strict=True)
-        )
+        for index, page in zip(indices, self._read(indices), strict=True):
+            yield SourceFrame(self.name(index), page.shown())
 
-    def rewrite(self, target: Path, change: Callable[[Frame], Frame]) -> None:
-        results = ((change(frame), duration) for frame, duration in self._read(range(len(self))))
-        if target.suffix == ".tif":
-            with tifffile.TiffWriter(target, bigtiff=len(self) > 100) as pages:
-                for frame, _ in results:
-                    pages.write(frame, photometric="rgb", metadata=None)
-            return
-        (first, *others), durations = zip(*results, strict=True)
-        animation = {"append_images": list(map(Image.fromarray, others)), "duration": list(durations), "save_all": True}
-        _save(target, first, **animation if others else {})
+    def rewrite(self, target: Path, change: Change) -> list[str]:
+        write = _write_tiff if target.suffix == ".tif" else _write_png
+        restored, pages = partial(_restored, change), self._read(range(len(self)))
+        try:
+            if len(self) == 1:
+                return write(target, map(restored, pages), 1)
+            with closing(overlapped(restored, pages)) as results:
+                return write(target, iter(progress_through(self.path, len(self), results)), len(self))
+        except FrameError:
+            raise
+        except (ValueError, TypeError, OverflowError, struct.error) as error:
+            raise FrameError(f"its tags are damaged: {error}") from error
 
     @cached_property
     def _pages(self) -> Sequence[int]:
@@ -181,23 +112,69 @@ class ImageFile:
                     return range(getattr(image, "n_frames", 1))
         return [0]
 
-    def _read(self, indices: Sequence[int]) -> Iterator[tuple[Frame, float]]:
-        """Each with the milliseconds for which it is shown."""
-        with self._explained(), ExitStack() as files:
-            opened = cache(lambda: files.enter_context(Image.open(self.path, formats=_formats())))
-            tiff = files.enter_context(tifffile.TiffFile(self.path)) if self.format == "TIFF" else None
-
-            def at(page: int) -> Image.Image:
-                opened().seek(page)
-                return opened()
-
-            for page in (self._pages[index] for index in indices):
-                if page < 0:
+    def _read(self, indices: Sequence[int]) -> Generator[Page, None, None]:
+        with self._explained():
+            if self.format == "TIFF":
+                if self._pages[0] < 0:
                     raise ValueError("it shows only previews, as a camera's raw file does. Develop it first")
-                if tiff:
-                    yield _tiff_page(tiff.pages[page], partial(at, page)), 0
-                else:
-                    yield _picture(at(page) if page else opened()), opened().info.get("duration", 0)
+                with tifffile.TiffFile(self.path) as tiff:
+                    yield from (read_tiff_page(self.path, tiff.pages[self._pages[index]]) for index in indices)
+                return
+            with Image.open(self.path, formats=_formats()) as image:
+                others = getattr(image, "n_frames", 1) - len(self)
+                for index in indices:
+                    if index:
+                        image.seek(index)
+                    page = read_page(self.path, image)
+                    if others:
+                        page.losses.append(f"{others} more pictures in it, such as previews or layers, are left out")
+                    yield page
 
     def _explained(self) -> AbstractContextManager[None]:
         return explained(self.path, " as an image")
+
+
+def _restored(change: Change, page: Page) -> Page:
+    if page.alpha is None:
+        return replace(page, colours=change(page.colours))
+    # What is wholly transparent can hold anything, so the network gets the white that a viewer shows.
+    colours = change(np.where(page.alpha, page.colours, np.iinfo(page.colours.dtype).max).astype(page.colours.dtype))
+    alpha = enlarge(page.alpha, len(colours) // len(page.alpha))
+    side_by_side = colours.shape[1] // alpha.shape[1]
+    return replace(page, colours=colours, alpha=np.tile(alpha, (1, side_by_side, 1)))
+
+
+def _samples(page: Page, with_alpha: bool) -> Picture:
+    if not with_alpha:
+        return page.colours
+    opaque = np.full_like(page.colours[..., :1], np.iinfo(page.colours.dtype).max)
+    return np.dstack([page.colours, opaque if page.alpha is None else page.alpha])
+
+
+def _write_png(target: Path, pages: Iterator[Page], count: int) -> list[str]:
+    first = next(pages)
+    has_alpha = first.alpha is not None
+    with target.open("wb") as file, closing(PngWriter(file, _samples(first, has_alpha), first.info, count)) as png:
+        for page in chain([first], pages):
+            png.write(_samples(page, has_alpha), page.info.get("duration", 0))
+    return first.losses
+
+
+def _write_tiff(target: Path, pages: Iterator[Page], count: int) -> list[str]:
+    losses = []
+    with tifffile.TiffWriter(target, bigtiff=count > 100) as tiff:
+        for page in pages:
+            exif = Image.Exif()
+            exif.load(page.info.get("exif", b""))
+            resolution = [float(exif.pop(tag, 1)) for tag in (ExifTags.Base.XResolution, ExifTags.Base.YResolution)]
+            unit = exif.pop(ExifTags.Base.ResolutionUnit, None)
+            exif.pop(ExifTags.Base.Orientation, None)
+            tags = [(tag, "s", 0, text.encode("latin-1"), False) for tag, text in exif.items() if isinstance(text, str)]
+            for tag, name in ((ExifTags.Base.InterColorProfile, "icc_profile"), (ExifTags.Base.XMLPacket, "xmp")):
+                if content := page.info.get(name):
+                    tags.append((tag, "B", len(content), content, False))
+            options: Any = {"resolution": resolution, "resolutionunit": unit, "extratags": tags, "software": False}
+            tiff.write(_samples(page, page.alpha is not None), photometric="rgb", metadata=None, **options)
+            others = [ExifTags.TAGS.get(tag, tag) for tag, value in exif.items() if not isinstance(value, str)]
+            losses += [*page.losses, *(f"its tag {name} is left out" for name in others)]
+    return list(dict.fromkeys(losses))

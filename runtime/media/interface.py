@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
-from runtime.errors import FrameError
-from runtime.frames import Frame
+from tqdm import tqdm
+
+from runtime.bundle.formats import InputFormat
+from runtime.errors import FrameError, printable
+from runtime.frames import Frame, Picture
 
 
 @dataclass(frozen=True)
@@ -19,10 +22,18 @@ class SourceFrame:
     frame: Frame
     #: Its ground truth, where the source has any.
     clean: Frame | None = None
+    #: The pixel format and the pixels that the camera gave, where a recording has them.
+    raw: tuple[InputFormat, Frame] | None = None
+
+
+class Change(Protocol):
+    """Restores a picture, and gives RGB of the same depth. Several threads may call it at once."""
+
+    def __call__(self, pixels: Picture, pixel_format: InputFormat = "rgb", /) -> Picture: ...
 
 
 class Incomplete(FrameError):
-    """A rewrite that stopped early, and kept what it had. Its cause says why."""
+    """A rewrite that lacks something, and kept what it had. If it stopped early, its cause says why."""
 
     def __init__(self, message: str, frames: int) -> None:
         super().__init__(message)
@@ -50,16 +61,20 @@ class MediaFile(FrameSource, Protocol):
     def result_suffix(self) -> str:
         """Of the kind of file that it is written as."""
 
-    def rewrite(self, target: Path, change: Callable[[Frame], Frame]) -> None:
-        """Writes `target` with each frame changed, and all else kept as far as its format allows.
+    def rewrite(self, target: Path, change: Change) -> list[str]:
+        """Writes `target` with each frame changed, and all else kept. Returns a sentence for each thing that is not.
 
-        Several threads may call `change` at once. `Incomplete` says that `target` holds the first frames only.
+        `Incomplete` says that `target` holds only a part of the result.
         """
 
 
 def read_one(source: FrameSource, index: int) -> SourceFrame:
     (item,) = source.read([index])
     return item
+
+
+def progress_through(path: Path, frames: int | None, items: Iterable[Any] | None = None) -> tqdm[Any]:
+    return tqdm(items, printable(path.name), frames or None, unit="frame", leave=False)
 
 
 @contextmanager
@@ -69,4 +84,4 @@ def explained(what: object, how: str = "") -> Iterator[None]:
     except MemoryError:
         raise
     except Exception as error:  # The decoders of damaged files raise errors of many kinds.
-        raise FrameError(f"{what} cannot be read{how}: {error}") from error
+        raise FrameError(f"{what} cannot be read{how}: {str(error) or type(error).__name__}") from error

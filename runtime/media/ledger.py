@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import errno
+import fcntl
+import os
 import threading
-import uuid
 from collections import defaultdict
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 from pydantic import BaseModel, ValidationError
 
@@ -25,8 +29,13 @@ class Stamp(BaseModel):
 
     @classmethod
     def of(cls, path: Path) -> Stamp:
+        return cls.unread(path).model_copy(update={"sha256": sha256_of(path)})
+
+    @classmethod
+    def unread(cls, path: Path) -> Stamp:
+        """It matches the file only while that is untouched."""
         status = path.stat()
-        return cls(sha256=sha256_of(path), size=status.st_size, modified_ns=status.st_mtime_ns, inode=status.st_ino)
+        return cls(sha256="", size=status.st_size, modified_ns=status.st_mtime_ns, inode=status.st_ino)
 
     def matches(self, path: Path) -> bool:
         """A file that has not been touched is not read again."""
@@ -41,6 +50,8 @@ class Entry(BaseModel):
     result: Stamp
     source_name: str
     source: Stamp
+    #: The source's write-ahead log, if it had one.
+    log: Stamp | None = None
     #: Stands for the bundle and the options.
     method: str
     #: How many frames it has, if it is not whole.
@@ -52,19 +63,34 @@ def as_text(path: Path) -> str:
 
 
 class Ledger:
-    """Each process adds lines to a file of its own, so that machines can share the folder."""
+    """One file of lines, which is also the lock by which processes and machines take turns to claim a name."""
 
     def __init__(self, out: Path) -> None:
-        self.out, self._own_file, self._lock = out, out / FOLDER / f"{uuid.uuid4().hex}.jsonl", threading.Lock()
+        self.out, self._file = out, out / FOLDER / "results.jsonl"
+        self._entries: dict[str, list[Entry]] = defaultdict(list)
+        self._bytes_read, self._lock = 0, threading.Lock()
+        for file in (out / FOLDER).glob("*.jsonl"):
+            if file != self._file:  # Earlier versions wrote one for each process.
+                self._take(file.read_bytes())
         self.read()
 
     def read(self) -> None:
-        """Again, for what other processes have added."""
-        self._entries: dict[str, list[Entry]] = defaultdict(list)
-        for line in (line for file in (self.out / FOLDER).glob("*.jsonl") for line in file.read_bytes().splitlines()):
-            with suppress(ValidationError):  # A process was killed as it wrote, before its result took its place.
-                entry = Entry.model_validate_json(line)
-                self._entries[entry.name].append(entry)
+        """What other processes have added."""
+        with suppress(FileNotFoundError), self._locked("rb", fcntl.LOCK_SH):
+            pass
+
+    @contextmanager
+    def claiming(self) -> Iterator[Callable[[Entry], None]]:
+        """Gives a function that adds an entry. Until the block ends, no other run gives a result its name."""
+        self._file.parent.mkdir(exist_ok=True)
+        with self._locked("a+b", fcntl.LOCK_EX) as file:
+
+            def add(entry: Entry) -> None:
+                line = b"\n" + entry.model_dump_json().encode()
+                if file.write(line) < len(line):
+                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+            yield add
 
     def entries_of(self, path: Path) -> list[Entry]:
         """Those of which this file is the result, unchanged. Two inputs can give the same one."""
@@ -78,9 +104,18 @@ class Ledger:
     def name_of(self, path: Path) -> str:
         return as_text(path.relative_to(self.out))
 
-    def add(self, entry: Entry) -> None:
-        with self._lock:
-            self._own_file.parent.mkdir(exist_ok=True)
-            with self._own_file.open("ab") as file:
-                file.write(b"\n" + entry.model_dump_json().encode())
-            self._entries[entry.name].append(entry)
+    @contextmanager
+    def _locked(self, mode: str, kind: int) -> Iterator[IO[bytes]]:
+        """With all its entries read. On NFS, taking the lock also brings what other machines have written."""
+        with self._lock, self._file.open(mode, buffering=0) as file:
+            fcntl.flock(file, kind)
+            file.seek(self._bytes_read)
+            self._take(file.read())
+            self._bytes_read = file.tell()
+            yield file
+
+    def _take(self, lines: bytes) -> None:
+        for line in filter(None, lines.splitlines()):
+            with suppress(ValidationError):  # A process was killed as it wrote, before its result took its place.
+                entry = Entry.model_validate_json(line)
+                self._entries[entry.name].append(entry)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -36,3 +37,17 @@ def overlapped(work: Callable[[_Item], _Result], items: Iterable[_Item]) -> Gene
         pool.shutdown(cancel_futures=True)
     if fault:
         raise fault
+
+
+def in_background(work: Callable[[], _Result]) -> Future[_Result]:
+    """Unlike a pool's thread, its own does not hold up the program's end."""
+    future = Future[_Result]()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future

@@ -10,13 +10,13 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from runtime.errors import FrameError, install_hint, is_installed
+from runtime.errors import FrameError, install_hint, is_installed, printable
 from runtime.media.folders import list_files
 from runtime.media.images import ImageFile, has_image_suffix
 from runtime.media.interface import FrameSource, MediaFile, SourceFrame
 from runtime.media.pairs import PairedFolder, find_pairs
 from runtime.media.parts import Parts
-from runtime.media.recordings import is_of_a_recording
+from runtime.media.recordings import has_recording_suffix, is_metadata
 
 logger = logging.getLogger("fairweather.runtime")
 
@@ -44,9 +44,9 @@ def open_file(path: Path, topics: Sequence[str] = ()) -> MediaFile | None:
     """As Pillow or PyAV finds it; None if it is no media. One that only its name calls media fails when it is read."""
     if path.exists() and not path.is_file():  # A pipe or a device would never end.
         return None
-    if is_of_a_recording(path):
-        if not is_installed("rosbags"):
-            raise FrameError(f"{path}: recordings need rosbags; {install_hint('recordings')}")
+    if has_recording_suffix(path) or is_metadata(path):
+        if not (is_installed("mcap") and is_installed("rosbags")):
+            raise FrameError(f"{path}: recordings need mcap and rosbags; {install_hint('recordings')}")
         from runtime.media.recordings.topics import open_recording
 
         return open_recording(path, topics)
@@ -70,7 +70,9 @@ class MediaFolder:
     """The frames of the images, videos and recordings in a folder and below it, by name."""
 
     def __init__(self, path: Path, topics: Sequence[str] = ()) -> None:
-        opened = {x: open_file(x, topics) for x in tqdm(list_files(path), f"Listing {path}", delay=2, leave=False)}
+        opened = {
+            x: open_file(x, topics) for x in tqdm(list_files(path), f"Listing {printable(path)}", delay=2, leave=False)
+        }
         self.path, self._sources = path, [source for source in opened.values() if source is not None]
         if not self._sources:
             raise FrameError(f"{path} holds no frames")

@@ -1,44 +1,50 @@
-"""Reading and rewriting video, a frame at a time, through PyAV."""
+"""A video file as a source of frames, which are those of its first video track."""
 
 from __future__ import annotations
 
 import bisect
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import av
-from tqdm import tqdm
+import numpy as np
 
-from runtime.errors import FairweatherError, FrameError
-from runtime.frames import Frame
-from runtime.media.containers import open_container
-from runtime.media.interface import Incomplete, SourceFrame
-from runtime.media.overlap import overlapped
-from runtime.media.video_colours import like, upright
-from runtime.media.video_writer import VideoWriter
+from runtime.errors import FrameError
+from runtime.frames import Picture, to_8_bits
+from runtime.media.containers import opened_video, video_tracks
+from runtime.media.interface import Change, SourceFrame
+from runtime.media.video_colours import upright
+from runtime.media.video_copy import VideoCopy
+from runtime.media.video_writer import can_copy, is_made_anew
 
-#: Seconds by which a whole file's last packet may end before its stated duration.
-_DURATION_SLACK = 0.5
-#: FFmpeg would draw text as video, and follow a playlist to other files.
-_NOT_VIDEO = {"adf", "bin", "concat", "dash", "hls", "idf", "sdp", "tty", "xbin"}
+#: By FFmpeg's name for a kind of file that can hold H.264 beside tracks that MKV cannot.
+_OWN_SUFFIXES = {"mpegts": ".ts", "mov,mp4,m4a,3gp,3g2,mj2": ".mp4"}
 
 
 @contextmanager
 def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
-    try:
-        options = {"protocol_whitelist": "file", "pattern_type": "none"}
-        with open_container(path, container_options=options) as container:
-            covers = av.stream.Disposition.attached_pic
-            streams = [x for x in container.streams.video if x.codec_context and not x.disposition & covers]
-            if not streams or container.format.name in _NOT_VIDEO:
-                raise FrameError(f"{path} has no video in it")
-            yield container, streams[0]
-    except av.FFmpegError as error:
-        raise FrameError(f"{path} cannot be read as a video: {error.strerror}") from error
+    with opened_video(path) as container:
+        yield container, video_tracks(container)[0]
+
+
+def deep_picture(path: Path, size: tuple[int, int]) -> Picture | None:
+    """An image file's samples as they are stored, if FFmpeg finds over 8 bits in a picture of that size."""
+    with suppress(FrameError), _opened(path) as (container, stream):
+        layout = stream.codec_context.format
+        if layout and layout.components[0].bits > 8 and (layout.width, layout.height) == size:
+            frame = next(container.decode(stream))
+            return np.rot90(upright(frame), -round(frame.rotation / 90))
+    return None
+
+
+def colour_codes(path: Path) -> tuple[int, int] | None:
+    """An image file's primaries and transfer curve, by their numbers in H.273."""
+    with suppress(FrameError), _opened(path) as (_, stream):
+        return stream.codec_context.color_primaries, stream.codec_context.color_trc
+    return None
 
 
 class VideoFile:
@@ -56,8 +62,15 @@ class VideoFile:
 
     @property
     def result_suffix(self) -> str:
-        """Most kinds of file cannot hold H.264 with its times."""
-        return {".m4v": ".mp4", ".mov": ".mov", ".mp4": ".mp4"}.get(self.path.suffix.lower(), ".mkv")
+        """Most kinds of file cannot hold H.264 with its times, so they become MKV, unless that would cost a track."""
+        if suffix := {".m4v": ".mp4", ".mov": ".mov", ".mp4": ".mp4"}.get(self.path.suffix.lower()):
+            return suffix
+        with suppress(FrameError), opened_video(self.path) as container:
+            own = _OWN_SUFFIXES.get(container.format.name, ".mkv")
+            others = (x for x in container.streams if x.type in ("data", "subtitle") and not is_made_anew(x))
+            if any(can_copy(stream, own) and not can_copy(stream, ".mkv") for stream in others):
+                return own
+        return ".mkv"
 
     def __len__(self) -> int:
         return len(self._index[0])
@@ -79,44 +92,10 @@ class VideoFile:
                 if (frame := next((frame for index, frame in frames if index == wanted), None)) is None:
                     raise FrameError(f"{self.path} is cut short: frame {wanted} cannot be decoded")
                 reached = wanted + 1
-                yield SourceFrame(self.name(wanted), upright(frame))
+                yield SourceFrame(self.name(wanted), to_8_bits(upright(frame)))
 
-    def rewrite(self, target: Path, change: Callable[[Frame], Frame]) -> None:
-        def restored(item: av.VideoFrame | av.Packet) -> tuple[Any, av.VideoFrame | None]:
-            return item, like(item, change(upright(item))) if isinstance(item, av.VideoFrame) else None
-
-        writer, sounds, frames, seconds = None, [], 0, 0.0
-        stop: BaseException | None = None
-        with (
-            _opened(self.path) as (container, video),
-            tqdm(desc=self.path.name, total=video.frames or None, unit="frame", leave=False) as progress,
-            closing(overlapped(restored, _frames_and_sound(container, video))) as items,
-        ):
-            try:
-                for item, result in items:
-                    if result is None:
-                        sounds.append(item)
-                    else:
-                        writer = writer or VideoWriter(target, video, item, result)
-                        writer.write(item, result)
-                        frames, seconds = frames + 1, item.time or 0.0
-                        progress.update()
-                    while writer and sounds:  # Sound waits only until the first picture has settled the header.
-                        writer.write_sound(sounds.pop(0))
-            except (av.FFmpegError, OSError, FairweatherError, KeyboardInterrupt) as error:
-                stop = error
-            try:
-                if writer:
-                    writer.close()
-            except (av.FFmpegError, OSError) as error:
-                stop, frames = stop or error, _playable_frames(target)
-        reason = (
-            "it was interrupted" if isinstance(stop, KeyboardInterrupt) else getattr(stop, "strerror", None) or stop
-        )
-        if not frames:
-            raise stop if isinstance(stop, FairweatherError | KeyboardInterrupt) else FrameError(reason or "no frames")
-        if stop:
-            raise Incomplete(f"it stopped after {frames} frames, at {seconds:.2f} s: {reason}", frames) from stop
+    def rewrite(self, target: Path, change: Change) -> list[str]:
+        return VideoCopy(self.path, change).write(target)
 
     @cached_property
     def _index(self) -> tuple[list[int], list[int]]:
@@ -131,27 +110,3 @@ class VideoFile:
             return list(range(len(stamps))), [0]
         stamps.sort()
         return stamps, sorted({0, *(bisect.bisect_left(stamps, stamp) for stamp in key_stamps)})
-
-
-def _playable_frames(path: Path) -> int:
-    with suppress(FrameError):
-        return len(VideoFile(path))
-    return 0
-
-
-def _frames_and_sound(container: Any, video: Any) -> Iterator[av.VideoFrame | av.Packet]:
-    end, video.thread_type = 0.0, "AUTO"
-    try:
-        for packet in container.demux(video, *container.streams.audio):
-            if packet.pts is not None:
-                end = max(end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
-            if packet.stream is video:
-                yield from packet.decode()
-            elif packet.size:
-                yield packet
-    except av.FFmpegError as error:
-        raise FrameError(f"the file is cut short or damaged ({error.strerror})") from error
-    # A bare stream's duration is only a guess from its bit rate.
-    is_stated = not container.format.flags & av.format.Flags.no_timestamps.value and end
-    if is_stated and container.duration and end < container.duration / av.time_base - _DURATION_SLACK:
-        raise FrameError("the file is cut short")

@@ -1,88 +1,187 @@
-"""MCAP files of ROS 2."""
+"""MCAP files, through their makers' library. Its readers stop at the first damage, so each chunk is read apart."""
 
 from __future__ import annotations
 
-import struct
-from collections.abc import Iterator
-from contextlib import suppress
+import os
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from io import BytesIO
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
-from rosbags.rosbag2 import ReaderError
-from rosbags.rosbag2.storage_mcap import McapReader, decompress, read_exact, read_string
+from mcap import records as kinds
+from mcap.data_stream import ReadDataStream
+from mcap.opcode import Opcode
+from mcap.reader import FOOTER_SIZE, SeekingReader
+from mcap.stream_reader import breakup_chunk, get_chunk_data_stream
+from mcap.summary import Summary
+from mcap.writer import MCAP0_MAGIC, CompressionType, Writer
 
-from runtime.media.recordings.storage import Block, Message, Storage, blocks_of
+from runtime.media.recordings.storage import BLOCK_BYTES, CUT_SHORT, Block, Channel, Storage, Write, divide, messages_in
 
-MAGIC = b"\x89MCAP0\r\n"
-_FOOTER, _SCHEMA, _CHANNEL, _MESSAGE, _CHUNK, _DATA_END = 2, 3, 4, 5, 6, 15
-_HEAD, _MESSAGE_HEAD, _CHUNK_HEAD = struct.Struct("<BQ"), struct.Struct("<HIQQ"), struct.Struct("<QQQI")
+MAGIC = MCAP0_MAGIC
+#: In bytes: a record's opcode and length; a message without its data; a message index without entries, and an entry.
+_HEAD, _EMPTY_MESSAGE, _EMPTY_INDEX, _INDEX_ENTRY = 9, 31, 15, 16
+_CRC = 4
+_KNOWN_OPCODES = frozenset(Opcode)
+_COMPRESSIONS = {"lz4": CompressionType.LZ4, "zstd": CompressionType.ZSTD}
 
 
 class Mcap(Storage):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
-        reader = McapReader(path)
+        self._schemas: dict[int, kinds.Schema] = {}
+        self._channels: dict[int, kinds.Channel] = {}
+        self._compression = ""
         with path.open("rb") as file:
-            file.seek(-len(MAGIC), 2)
-            self.is_cut_short = file.read() != MAGIC
-        if not self.is_cut_short:
-            reader.open()
-            chunks = sorted(reader.chunks, key=lambda chunk: chunk.chunk_start_offset)
-            self.blocks = [
-                Block(x.chunk_start_offset, x.chunk_start_offset + x.chunk_length, x.channel_count) for x in chunks
-            ]
-            self.is_compressed = any(x.compression for x in chunks)
-            self.connections = {x.id: x for x in reader.connections}
-            is_indexed = sum(sum(x.counts.values()) for x in self.blocks) == reader.metadata.message_count
-            reader.close()
-            if is_indexed:
-                return
-        # rosbags reads only whole files. It is given the schemas and channels that a pass finds, as their summary.
-        definitions = BytesIO()
-        self.blocks = list(blocks_of(self._scan(definitions)))
-        reader.bio, reader.data_end = BytesIO(definitions.getvalue() + bytes([_FOOTER])), 0
-        reader.read_index()
-        self.connections = {x.id: x for x in reader.connections}
+            reader = SeekingReader(file)
+            try:
+                self._header = reader.get_header()
+            except Exception:  # The decoders of damaged files raise errors of many kinds.
+                self._header = kinds.Header(profile="", library="")
+                self.faults.append("its header is damaged")
+            summary, end = Summary(), path.stat().st_size
+            try:
+                end = _checked_end_of_data(file)
+                summary = reader.get_summary() or summary
+            except Exception:
+                self.faults.append(CUT_SHORT)
+            self._list_blocks(file, summary, end)
+        self._schemas |= summary.schemas
+        for channel in summary.channels.values():
+            self._note(channel)
+        totals, listed = summary.statistics, sum(sum(block.counts.values()) for block in self.blocks)
+        if not totals or totals.message_count != listed or totals.channel_count > len(self.channels):
+            self._count_by_reading()
 
-    def messages(self, block: Block) -> Iterator[Message]:
+    def records(self, block: Block) -> Iterator[Any]:
         with self.path.open("rb") as file:
-            yield from (
-                _message(x) for _, _, kind, x in self._records(file, block.start, block.end) if kind == _MESSAGE
-            )
+            file.seek(block.start)
+            yield from self._records(file, block.end)
 
-    def _scan(self, definitions: BytesIO) -> Iterator[tuple[int, int, Message]]:
-        with self.path.open("rb") as file, suppress(*[ReaderError] * self.is_cut_short):
-            for start, end, kind, content in self._records(file, len(MAGIC), self.path.stat().st_size):
-                if kind == _MESSAGE:
-                    yield start, end, _message(content)
-                elif kind in (_SCHEMA, _CHANNEL):
-                    definitions.write(_HEAD.pack(kind, len(content)) + content)
-                elif kind in (_DATA_END, 0):  # A power cut can leave zeros.
-                    return
+    @contextmanager
+    def copy_to(self, target: Path, siblings: Mapping[int, str]) -> Iterator[Write]:
+        def register(channel: kinds.Channel, topic: str) -> int:
+            schema = schemas.get(channel.schema_id, 0)
+            return writer.register_channel(topic, channel.message_encoding, schema, channel.metadata)
 
-    def _records(self, file: BinaryIO, start: int, limit: int) -> Iterator[tuple[int, int, int, bytes]]:
-        """Each with its place, which is its chunk's if that is compressed; its kind; and its content."""
-        while (start := file.seek(start)) < limit:
-            kind, length = _HEAD.unpack(read_exact(file, _HEAD.size))
-            end = file.tell() + length
-            if kind == _CHUNK:
-                *_, size, checksum = _CHUNK_HEAD.unpack(read_exact(file, _CHUNK_HEAD.size))
-                compression, _ = read_string(file), read_exact(file, 8)
-                if not compression:
-                    start = file.tell()
-                    continue
-            if end > limit:
-                raise ReaderError(f"the record at byte {start:,} is cut short")
-            content = read_exact(file, end - file.tell())
-            if kind == _CHUNK:
-                self.is_compressed, inner = True, BytesIO(decompress(content, compression, size, checksum))
-                yield from ((start, end, *record[2:]) for record in self._records(inner, 0, size))
-            else:
-                yield start, end, kind, content
-            start = end
+        def write(originals: Sequence[Any], restored: Sequence[kinds.Message]) -> None:
+            for batch, numbers in ((originals, channels), (restored, new_channels)):
+                for x in batch:
+                    if isinstance(x, kinds.Message):
+                        writer.add_message(numbers[x.channel_id], x.log_time, x.data, x.publish_time, x.sequence)
+                    elif isinstance(x, kinds.Attachment):
+                        writer.add_attachment(x.create_time, x.log_time, x.name, x.media_type, x.data)
+                    elif isinstance(x, kinds.Metadata):
+                        writer.add_metadata(x.name, x.metadata)
+                    else:
+                        file.write(x)
+
+        with target.open("wb") as file:
+            writer = Writer(file, compression=_COMPRESSIONS.get(self._compression, CompressionType.NONE))
+            writer.start(self._header.profile, self._header.library)
+            schemas = {n: writer.register_schema(x.name, x.encoding, x.data) for n, x in sorted(self._schemas.items())}
+            channels = {n: register(self._channels[n], x.topic) for n, x in sorted(self.channels.items())}
+            new_channels = {n: register(self._channels[n], topic) for n, topic in siblings.items()}
+            yield write
+            writer.finish()
+
+    def _list_blocks(self, file: BinaryIO, summary: Summary, end: int) -> None:
+        reached = len(MAGIC)
+        for chunk in sorted(summary.chunk_indexes, key=lambda chunk: chunk.chunk_start_offset):
+            self.blocks += divide(file, reached, chunk.chunk_start_offset, _skip_record)
+            chunk_end = chunk.chunk_start_offset + chunk.chunk_length
+            reached = chunk_end + chunk.message_index_length
+            self.blocks.append(Block(chunk.chunk_start_offset, chunk_end, _message_counts(chunk, reached)))
+            self._compression = self._compression or chunk.compression
+        self.blocks += divide(file, reached, end, _skip_record)
+
+    def _note(self, channel: kinds.Channel) -> None:
+        schema = self._schemas.get(channel.schema_id)
+        if channel.id not in self.channels and (schema or not channel.schema_id):
+            name, text = (schema.name, schema.data) if schema else ("", b"")
+            self._channels[channel.id] = channel
+            self.channels[channel.id] = Channel(channel.topic, name, channel.message_encoding, text)
+
+    def _records(self, file: BinaryIO, end: int) -> Iterator[Any]:
+        """A record of a kind that the library does not know comes as its bytes."""
+        stream = ReadDataStream(file)
+        while file.tell() < end:
+            start, opcode, length = file.tell(), stream.read1(), stream.read8()
+            record_end = start + _HEAD + length
+            if opcode == Opcode.CHUNK:
+                yield from self._chunk_records(kinds.Chunk.read(stream), is_cut_short=record_end > end)
+            if record_end > end or not opcode:  # A power cut can leave zeros.
+                raise EOFError("a record is not whole")
+            if opcode == Opcode.MESSAGE:
+                yield kinds.Message.read(stream, length)
+            elif opcode == Opcode.SCHEMA:
+                schema = kinds.Schema.read(stream)
+                self._schemas.setdefault(schema.id, schema)
+            elif opcode == Opcode.CHANNEL:
+                self._note(kinds.Channel.read(stream))
+            elif opcode == Opcode.METADATA:
+                yield kinds.Metadata.read(stream)
+            elif opcode == Opcode.ATTACHMENT:
+                attachment = kinds.Attachment.read(stream)
+                _check_crc(file, start + _HEAD, file.tell() - _CRC, f"the attachment {attachment.name}")
+                yield attachment
+            elif opcode == Opcode.DATA_END:
+                _check_crc(file, 0, start, "the whole file, so any message may be wrong", start + _HEAD)
+            elif opcode == Opcode.FOOTER:
+                return
+            elif opcode not in _KNOWN_OPCODES:
+                file.seek(start)
+                yield file.read(record_end - start)
+            file.seek(record_end)
+
+    def _chunk_records(self, chunk: kinds.Chunk, is_cut_short: bool) -> Iterator[Any]:
+        self._compression = self._compression or chunk.compression
+        if is_cut_short and not chunk.compression and len(chunk.data) < chunk.uncompressed_size:
+            return self._records(BytesIO(chunk.data), len(chunk.data))
+        messages = messages_in(breakup_chunk(chunk, validate_crc=True))
+        if sum(len(x.data) for x in messages) + _EMPTY_MESSAGE * len(messages) == chunk.uncompressed_size:
+            return iter(messages)
+        # It holds other records too, and that quick way passes over those that it does not know.
+        stream, size = get_chunk_data_stream(chunk)
+        return self._records(BytesIO(stream.read(size)), size)
 
 
-def _message(content: bytes) -> Message:
-    channel, _, time, _ = _MESSAGE_HEAD.unpack_from(content)
-    return Message(channel, time, content[_MESSAGE_HEAD.size :])
+def _skip_record(file: BinaryIO) -> bool:
+    stream = ReadDataStream(file)
+    opcode, length = stream.read1(), stream.read8()
+    if not opcode:
+        raise EOFError
+    file.seek(length, os.SEEK_CUR)
+    return opcode in (Opcode.CHUNK, Opcode.ATTACHMENT, Opcode.METADATA, Opcode.DATA_END)
+
+
+def _message_counts(chunk: kinds.ChunkIndex, end_of_indexes: int) -> dict[int, int]:
+    """From the lengths of its message indexes, which follow one another."""
+    counts, end = {}, end_of_indexes
+    for channel, start in sorted(chunk.message_index_offsets.items(), key=lambda item: -item[1]):
+        counts[channel], end = (end - start - _EMPTY_INDEX) // _INDEX_ENTRY, start
+    return counts
+
+
+def _checked_end_of_data(file: BinaryIO) -> int:
+    """Where the summary starts, once its checksum is found right."""
+    footer_end = file.seek(-len(MAGIC), os.SEEK_END)
+    if file.read() != MAGIC:
+        raise EOFError
+    file.seek(footer_end - FOOTER_SIZE + _HEAD)
+    start = kinds.Footer.read(ReadDataStream(file)).summary_start or footer_end - FOOTER_SIZE
+    _check_crc(file, start, footer_end - _CRC, "the summary")
+    return start
+
+
+def _check_crc(file: BinaryIO, start: int, end: int, what: str, stored_at: int | None = None) -> None:
+    """The library checks only those of chunks. A checksum follows what it covers, and is 0 if none was made."""
+    file.seek(stored_at or end)
+    if stored := ReadDataStream(file).read4():
+        found = 0
+        for position in range(file.seek(start), end, BLOCK_BYTES):
+            found = zlib.crc32(file.read(min(BLOCK_BYTES, end - position)), found)
+        if found != stored:
+            raise ValueError(f"wrong checksum for {what}")

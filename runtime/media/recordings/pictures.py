@@ -1,81 +1,82 @@
-"""From a recorded Image or CompressedImage to an RGB frame, and back."""
+"""From a recorded message to its picture, and from a restored picture to a message like it."""
 
 from __future__ import annotations
 
-from dataclasses import replace
-from functools import cache
+import re
 from io import BytesIO
 from typing import Any, cast
 
 import numpy as np
+from mcap.records import Message
 from PIL import Image
-from rosbags.rosbag2.storage_mcap import zstd
-from rosbags.typesys import Stores, get_typestore
-from rosbags.typesys.store import Typestore
 
 from runtime.bundle.formats import Formats, InputFormat
 from runtime.errors import FrameError
-from runtime.frames import Frame, Size
+from runtime.frames import Frame
+from runtime.media.interface import explained
+from runtime.media.recordings.messages import parse, serialise
+from runtime.media.recordings.storage import Channel
 from runtime.ros_images import ENCODINGS, pixels_of
 
-RAW, COMPRESSED = "sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage"
-_ZSTD = b"\x28\xb5\x2f\xfd"
+#: FFmpeg's decoder for each of the names that messages give a codec or its encoder, such as libx264 or hevc_nvenc.
+_VIDEO_CODECS = {"h264": r"264|^avc", "hevc": r"265|hevc", "vp9": r"vp9", "libdav1d": r"av1"}
 
 
-@cache
-def types(is_ros1: bool) -> Typestore:
-    return get_typestore(Stores.ROS1_NOETIC if is_ros1 else Stores.ROS2_HUMBLE)
+class RecordedPicture:
+    def __init__(self, channel: Channel, message: Message, number: int) -> None:
+        """`number` counts the file's chosen messages."""
+        self.channel, self.message, self.number = channel, message, number
+        with explained("it"):
+            self.fields = parse(channel, message.data)
+        self.is_raw = hasattr(self.fields, "step")
+        self.encoding: str = getattr(self.fields, "encoding", None) or getattr(self.fields, "format", "")
+        named = self.encoding.lower().partition(";")[0]
+        self.video_codec = next((codec for codec, names in _VIDEO_CODECS.items() if re.search(names, named)), None)
+        #: PyAV's, once the topic's decoder has given it.
+        self.video_frame: Any = None
 
-
-class Picture:
-    def __init__(self, data: bytes, message_type: str, is_ros1: bool) -> None:
-        self._type, self._is_ros1, store = message_type, is_ros1, types(is_ros1)
-        # A recorder can compress each message.
-        self._is_packed = not is_ros1 and data.startswith(_ZSTD)
-        data = zstd.decompress(data) if self._is_packed else data
-        self._message: Any = (store.deserialize_ros1 if is_ros1 else store.deserialize_cdr)(data, message_type)
-        self.encoding: str = getattr(self._message, "encoding" if message_type == RAW else "format")
-
-    def decode(self) -> tuple[Frame, bool]:
-        """The frame, and whether it is in colour."""
-        name, pixels = pixels_of(self._message) if self._type == RAW else self._decompressed()
+    def decode(self) -> tuple[InputFormat, Frame, bool]:
+        """Its pixel format and its pixels, and whether it is in colour."""
+        with explained("it"):
+            name, pixels = pixels_of(self.fields) if self.is_raw else self._decompressed()
         if name == "mono":
-            return np.dstack([pixels] * 3), False
+            return "rgb", np.dstack([pixels] * 3), False
         if name in ("rgba", "bgra"):
             name, pixels = name[:3], pixels[..., :3]
         formats = Formats(cast(InputFormat, name))
         if formats.input_shape(formats.size_of_input(pixels.shape).checked()) != pixels.shape:
             raise FrameError(f"{pixels.shape} is no shape of {name}")
-        return np.array(formats.input_to_rgb(pixels), order="C"), True
+        return formats.input, pixels, True
 
     def with_frame(self, frame: Frame, in_colour: bool) -> bytes:
         """The message with another picture, and the same header."""
         image = Image.fromarray(frame).convert("RGB" if in_colour else "L")
-        encoding = "mono8" if not in_colour else "bgr8" if self.encoding.startswith("bgr") else "rgb8"
-        if self._type == RAW:
+        is_bgr = self.encoding.lower().startswith(("bgr", "8uc"))
+        encoding = "mono8" if not in_colour else "bgr8" if is_bgr else "rgb8"
+        if self.is_raw:
             data = image.tobytes("raw", "BGR") if encoding == "bgr8" else image.tobytes()
-            width, height = Size.of(frame)
-            fields = {"encoding": encoding, "width": width, "height": height, "step": len(data) // height}
-        else:
-            codec = "png" if "png" in self.encoding.lower() else "jpeg"
-            image.save(file := BytesIO(), codec, quality=95, compress_level=1)
-            data = file.getvalue()
-            fields = {"format": f"{encoding}; {codec} compressed {'bgr8' if in_colour else 'mono8'}"}
-        message, store = replace(self._message, data=np.frombuffer(data, np.uint8), **fields), types(self._is_ros1)
-        packed = bytes((store.serialize_ros1 if self._is_ros1 else store.serialize_cdr)(message, self._type))
-        return zstd.compress(packed) if self._is_packed else packed
+            step = len(data) // image.height
+            return self.with_data(data, encoding=encoding, width=image.width, height=image.height, step=step)
+        codec = "png" if "png" in self.encoding.lower() else "jpeg"
+        image.save(file := BytesIO(), codec, quality=95, compress_level=1)
+        in_full = f"{encoding}; {codec} compressed {'bgr8' if in_colour else 'mono8'}"
+        return self.with_data(file.getvalue(), format=codec if "foxglove" in self.channel.message_type else in_full)
+
+    def with_data(self, data: bytes, **changes: Any) -> bytes:
+        return serialise(self.channel, self.message.data, self.fields, data, changes)
 
     def _decompressed(self) -> tuple[str, Frame]:
-        original = self.encoding.partition(";")[0].lower()
+        original, _, stored = self.encoding.lower().partition(";")
         try:
-            image = Image.open(BytesIO(self._message.data), formats=["JPEG", "PNG", "TIFF"])
+            image = Image.open(BytesIO(self.fields.data), formats=["JPEG", "PNG", "TIFF", "WEBP"])
             if image.mode[0] in "IF":
                 raise OSError("it has more than 8 bits")
             pixels = np.asarray(image if image.mode == "L" else image.convert("RGB"))
         except OSError as error:
             raise FrameError(f"its format is {self.encoding!r}, which is no 8-bit JPEG or PNG: {error}") from error
         if image.mode == "L":
-            return ENCODINGS[original][0] if original.startswith("bayer") and original in ENCODINGS else "mono", pixels
+            is_mosaic = original.startswith("bayer") and original in ENCODINGS and "mono" not in stored
+            return ENCODINGS[original][0] if is_mosaic else "mono", pixels
         # As image_transport reads it: unless it says "compressed bgr", OpenCV was given RGB and took it for BGR.
-        is_swapped = ";" in self.encoding and original[:3] in ("rgb", "bgr") and "compressed bgr" not in self.encoding
+        is_swapped = stored and original[:3] in ("rgb", "bgr") and "compressed bgr" not in stored
         return "bgr" if is_swapped else "rgb", pixels

@@ -1,83 +1,152 @@
-"""SQLite files of ROS 2. rosbags' own reader passes over a write-ahead log, and refuses a file that is cut short."""
+"""SQLite files of ROS 2. A copy has the same tables and rows, whichever version of rosbag2 wrote them."""
 
 from __future__ import annotations
 
 import sqlite3
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
+from typing import Any
 
-from rosbags.interfaces import Connection, ConnectionExtRosbag2, MessageDefinition, MessageDefinitionFormat
-from rosbags.rosbag2.metadata import parse_qos
+from mcap.records import Message
 
-from runtime.media.recordings.storage import Block, Message, Storage
+from runtime.media.recordings import write_ahead_log
+from runtime.media.recordings.storage import BLOCK_BYTES, Block, Channel, Storage, Write
 
 MAGIC = b"SQLite format 3\0"
-_BLOCK_MESSAGES = 64
+_BLOCK_ROWS, _LAST_ID = 4096, 2**63 - 1
+#: After damage, each of this many rows is tried; then every second one, and so on, up to the longest stride.
+_TRIES_AT_A_STRIDE, _LONGEST_STRIDE = 512, 2**24
+_COLUMNS = ("id", "topic_id", "timestamp", "data")
+
+
+@dataclass
+class _Row(Message):
+    """Its `sequence` is its id."""
+
+    other_columns: Sequence[Any]
 
 
 class Sqlite(Storage):
-    """A block is a range of rows."""
+    unit = "rows"
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         with self._opened() as database:
             definitions = {}
-            with suppress(sqlite3.OperationalError):  # Before Iron there are none.
-                definitions = dict(
-                    database.execute("SELECT topic_type, encoded_message_definition FROM message_definitions")
-                )
-            database.row_factory = sqlite3.Row
-            for topic in map(dict, database.execute("SELECT * FROM topics")):
-                definition = MessageDefinition(MessageDefinitionFormat.MSG, definitions.get(topic["type"], ""))
-                extras = ConnectionExtRosbag2(
-                    topic["serialization_format"], parse_qos(topic.get("offered_qos_profiles", ""))
-                )
-                digest = topic.get("type_description_hash", "")
-                self.connections[topic["id"]] = Connection(
-                    topic["id"], topic["name"], topic["type"], definition, digest, 0, extras, None
-                )
+            with suppress(sqlite3.DatabaseError):  # Before Iron there are none.
+                query = "SELECT topic_type, CAST(encoded_message_definition AS BLOB) FROM message_definitions"
+                definitions = dict(database.execute(query))
+            topics = database.execute("SELECT id, name, type, serialization_format FROM topics")
+            for number, topic, message_type, encoding in topics:
+                self.channels[number] = Channel(topic, message_type, encoding, definitions.get(message_type, b""))
+            others = [name for name in _columns_of(database, "messages") if name not in _COLUMNS]
+            self._columns = [*_COLUMNS, *others]
             self._list_blocks(database)
-
-    def messages(self, block: Block) -> Iterator[Message]:
-        query = "SELECT topic_id, timestamp, data FROM messages WHERE id >= ? ORDER BY id LIMIT ?"
-        with (
-            self._opened() as database,
-            suppress(*[sqlite3.DatabaseError] * (self.is_cut_short and block is self.blocks[-1])),
-        ):
-            yield from map(Message._make, database.execute(query, (block.start, sum(block.counts.values()))))
-
-    def _list_blocks(self, database: sqlite3.Connection) -> None:
-        rows: list[tuple[int, int]] = []
-
-        def end_block() -> None:
-            self.blocks.append(Block(rows[0][0], rows[-1][0], Counter(topic for _, topic in rows)))
-            rows.clear()
-
-        try:
-            for number, topic in database.execute("SELECT id, topic_id FROM messages ORDER BY id"):
-                if len(rows) == _BLOCK_MESSAGES:
-                    end_block()
-                rows.append((number, topic))
-        except sqlite3.DatabaseError:
-            self.is_cut_short = True
-        if rows:
-            end_block()
-        with self.path.open("rb") as file:
+        with path.open("rb") as file:
             head = file.read(32)
         page_size, pages = int.from_bytes(head[16:18], "big"), int.from_bytes(head[28:32], "big")
-        self.is_cut_short |= self.path.stat().st_size < pages * (page_size if page_size > 1 else 65536)
-        while self.is_cut_short and self.blocks:  # The last rows' data may be gone.
-            last = self.blocks[-1]
-            counts = Counter(message.connection for message in self.messages(last))
-            self.blocks[-1:] = [last._replace(counts=counts)] if counts else []
-            if counts:
-                break
+        if path.stat().st_size < pages * (page_size if page_size > 1 else 65536) and not write_ahead_log(path):
+            self.faults.append("the file is cut short")
+            self._count_by_reading()
+
+    def records(self, block: Block) -> Iterator[Message]:
+        with self._opened() as database:
+            for number, topic, time, data, *others in _rows(database, _names(self._columns), block.start, block.end):
+                yield _Row(topic, time, data, time, number, others)
+
+    @contextmanager
+    def copy_to(self, target: Path, siblings: Mapping[int, str]) -> Iterator[Write]:
+        def write(originals: Sequence[Any], restored: Sequence[Any]) -> None:
+            rows = [(x.sequence, x.channel_id, x.log_time, x.data, *x.other_columns) for x in originals]
+            rows += [(next(ids), new_topics[x.channel_id], x.log_time, x.data, *x.other_columns) for x in restored]
+            _insert(copy, "messages", self._columns, rows)
+
+        ids = count(1 + max((block.end for block in self.blocks), default=0))
+        new_topics = {number: max(self.channels) + place for place, number in enumerate(siblings, 1)}
+        try:
+            with self._opened() as source, closing(sqlite3.connect(target, check_same_thread=False)) as copy:
+                copy.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")
+                query = (
+                    "SELECT type, name, sql FROM sqlite_master WHERE sql LIKE 'CREATE%' AND name NOT GLOB 'sqlite_*'"
+                )
+                schema = source.execute(query).fetchall()
+                for name, statement in ((name, statement) for kind, name, statement in schema if kind == "table"):
+                    copy.execute(statement)
+                    if name != "messages":
+                        _insert(copy, name, _columns_of(source, name), self._readable_rows(source, name))
+                same = _names([name for name in _columns_of(source, "topics") if name not in ("id", "name")])
+                for number, topic in siblings.items():
+                    query = f"INSERT INTO topics (id, name, {same}) SELECT ?, ?, {same} FROM topics WHERE id = ?"
+                    copy.execute(query, (new_topics[number], topic, number))
+                yield write
+                for statement in (statement for kind, _, statement in schema if kind != "table"):
+                    copy.execute(statement)
+                copy.commit()
+        except sqlite3.Error as error:
+            raise OSError(f"it cannot be copied: {error}") from error
+
+    def _readable_rows(self, database: sqlite3.Connection, table: str) -> Iterator[Any]:
+        try:
+            yield from database.execute(f"SELECT * FROM {_names([table])}")
+        except sqlite3.DatabaseError:
+            self.faults.append(f"its table {table} is damaged or cut short")
+
+    def _list_blocks(self, database: sqlite3.Connection) -> None:
+        first, last, size, counts = 0, 0, 0, Counter[int]()
+        try:
+            for last, topic, length in _rows(database, "id, topic_id, length(data)", 0, _LAST_ID):
+                first, size = first if counts else last, size + (length or 0)
+                counts[topic] += 1
+                if size > BLOCK_BYTES or last - first >= _BLOCK_ROWS:
+                    self.blocks.append(Block(first, last, counts))
+                    size, counts = 0, Counter()
+        except sqlite3.DatabaseError as error:
+            self.faults.append(f"some of its rows are damaged or cut short ({error})")
+        if counts:
+            self.blocks.append(Block(first, last, counts))
 
     @contextmanager
     def _opened(self) -> Iterator[sqlite3.Connection]:
-        mode = "mode=ro" if Path(f"{self.path}-wal").exists() else "immutable=1"
-        with closing(sqlite3.connect(f"{self.path.absolute().as_uri()}?{mode}", uri=True)) as database:
+        mode = "mode=ro" if write_ahead_log(self.path) else "immutable=1"
+        with closing(sqlite3.connect(f"{self.path.resolve().as_uri()}?{mode}", uri=True)) as database:
             database.execute("PRAGMA writable_schema = ON")  # Else a file shorter than its header says is refused.
             yield database
+
+
+def _rows(database: sqlite3.Connection, columns: str, first: int, last: int) -> Iterator[Any]:
+    """Every message with an id in that range that can be read; then, if any cannot, the error. The id comes first."""
+    query = f"SELECT {columns} FROM messages WHERE id BETWEEN ? AND ? ORDER BY id"
+    try:
+        for row in database.execute(query, (first, last)):
+            first = row[0] + 1
+            yield row
+    except sqlite3.DatabaseError:
+        failures = 0
+        while 2 ** (failures // _TRIES_AT_A_STRIDE) <= _LONGEST_STRIDE:
+            try:
+                row = database.execute(f"{query} LIMIT 1", (first, last)).fetchone()
+            except sqlite3.DatabaseError:
+                first, failures = first + 2 ** (failures // _TRIES_AT_A_STRIDE), failures + 1
+                continue
+            if row is None:
+                break
+            first, failures = row[0] + 1, 0
+            yield row
+        raise
+
+
+def _names(names: Sequence[str]) -> str:
+    return ", ".join('"' + name.replace('"', '""') + '"' for name in names)
+
+
+def _columns_of(database: sqlite3.Connection, table: str) -> list[str]:
+    return [name for (name,) in database.execute("SELECT name FROM pragma_table_info(?)", (table,))]
+
+
+def _insert(database: sqlite3.Connection, table: str, columns: Sequence[str], rows: Any) -> None:
+    places = ", ".join("?" * len(columns))
+    database.executemany(f"INSERT INTO {_names([table])} ({_names(columns)}) VALUES ({places})", rows)

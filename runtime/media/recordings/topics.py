@@ -3,45 +3,52 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
-from copy import deepcopy
+from collections import Counter
+from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from ruamel.yaml import YAML
-
-from runtime.errors import FrameError
-from runtime.frames import Frame, Size
-from runtime.media.interface import MediaFile, SourceFrame, explained
-from runtime.media.recordings import METADATA, is_recording_folder
-from runtime.media.recordings.opening import open_storage, picture_connections, picture_in, version_of
-from runtime.media.recordings.pictures import COMPRESSED, RAW
+from runtime.errors import FrameError, printable
+from runtime.frames import Size
+from runtime.media.interface import MediaFile
+from runtime.media.recordings import METADATA, has_recording_suffix, is_recording_folder
+from runtime.media.recordings.cameras import Cameras
+from runtime.media.recordings.messages import picture_channels
+from runtime.media.recordings.metadata import Metadata
+from runtime.media.recordings.opening import open_storage, version_of
+from runtime.media.recordings.pictures import RecordedPicture
 from runtime.media.recordings.recording import RecordingFile
-from runtime.media.recordings.storage import Message, Storage
-from runtime.ros_images import restored_topic
+from runtime.media.recordings.storage import messages_in
 
 logger = logging.getLogger("fairweather.runtime")
 
-_ROOT = "rosbag2_bagfile_information"
+#: A topic is given up after this many of its messages were refused.
+_MOST_REFUSALS = 10
 
 
 class _Topic(NamedTuple):
     description: str
-    #: None if it has no pictures that can be restored, as depth has not.
-    in_colour: bool | None
+    #: Cameras of the lowest rank are taken by default. None if it has no pictures to restore, as depth has not.
+    rank: int | None = None
+    is_video: bool = False
 
 
 def open_recording(path: Path, named: Sequence[str]) -> MediaFile | None:
     """None if it has no images. The files of one folder are judged together, so that all take the same topics."""
-    whole = path.with_name(METADATA) if is_recording_folder(path.parent) else path
-    if isinstance(topics := _choice_or_refusal(whole, tuple(named), version_of(whole), version_of(path.parent)), str):
+    whole = path.parent if is_recording_folder(path.parent) else path
+    topics = _choice_or_refusal(whole, tuple(named), version_of(whole), version_of(path.with_name(METADATA)))
+    if isinstance(topics, str):
         raise FrameError(topics)
-    return (_Metadata if path.name == METADATA else RecordingFile)(path, topics) if topics else None
+    if not topics:
+        return None
+    if path.name == METADATA:
+        return Metadata(path, sorted(topics))
+    return RecordingFile(path, sorted(topics), any(topic.is_video for topic in topics.values()))
 
 
 @lru_cache(1)
-def _choice_or_refusal(path: Path, named: tuple[str, ...], *_versions: object) -> list[str] | str:
+def _choice_or_refusal(path: Path, named: tuple[str, ...], *_versions: object) -> dict[str, _Topic] | str:
     """Kept, as each file of a folder asks."""
     try:
         return _choose(path, named)
@@ -49,102 +56,73 @@ def _choice_or_refusal(path: Path, named: tuple[str, ...], *_versions: object) -
         return str(error)
 
 
-def _choose(path: Path, named: Sequence[str]) -> list[str]:
-    found = _survey_folder(path) if path.name == METADATA else _survey(path)
-    whole = path.parent if path.name == METADATA else path
-    listing = "".join(f"\n    {name}  ({topic.description})" for name, topic in sorted(found.items())) or " none"
-    by_name = {name.strip("/"): name for name in found}
+def _choose(path: Path, named: Sequence[str]) -> dict[str, _Topic]:
+    found = _survey_all(path)
+    lines = (printable(f"{name}  ({topic.description})") for name, topic in sorted(found.items()))
+    listing = "".join(f"\n    {line}" for line in lines) or " none"
+    usable = {name: topic for name, topic in found.items() if topic.rank is not None}
+    by_name = {name.strip("/"): name for name in usable}
     for name in named:
-        if name.strip(" /") not in by_name or found[by_name[name.strip(" /")]].in_colour is None:
-            raise FrameError(f"{whole} has no pictures on {name}. Its image topics:{listing}")
+        if name.strip(" /") not in by_name:
+            raise FrameError(f"{path} has no pictures on {name}. Its image topics:{listing}")
     if named or not found:
-        return sorted({by_name[name.strip(" /")] for name in named})
-    colour, grey = ([name for name, topic in found.items() if topic.in_colour is x] for x in (True, False))
-    if len(colour or grey) != 1:
-        what = (
-            "several cameras; choose with --topic, which may be repeated"
-            if colour or grey
-            else "no pictures to restore"
-        )
-        raise FrameError(f"{whole} has {what}. Its image topics:{listing}")
-    logger.info(f"{whole}: taking {(colour or grey)[0]}")
-    return colour or grey
+        return {name: usable[name] for name in (by_name[given.strip(" /")] for given in named)}
+    lowest = min((topic.rank or 0 for topic in usable.values()), default=0)
+    best = {name: topic for name, topic in usable.items() if topic.rank == lowest}
+    if len(best) != 1:
+        what = "several cameras; choose with --topic, which may be repeated" if best else "no pictures to restore"
+        raise FrameError(f"{path} has {what}. Its image topics:{listing}")
+    others = ", ".join(sorted(usable.keys() - best.keys()))
+    logger.info(printable(f"{path}: taking {next(iter(best))}" + (f", and not {others}" if others else "")))
+    return best
 
 
-def _survey_folder(metadata: Path) -> dict[str, _Topic]:
-    """A file that is missing or damaged is passed over here, so that it costs none of the others."""
-    with explained(metadata):
-        content = _load(metadata)[_ROOT]
-        files = [metadata.with_name(Path(name).name) for name in content["relative_file_paths"]]
-        listed = (x["topic_metadata"] for x in content["topics_with_message_count"] if x["message_count"])
-        expected = {x["name"] for x in listed if x["type"] in (RAW, COMPRESSED)}
-    found, faults = dict[str, _Topic](), []
+def _survey_all(path: Path) -> dict[str, _Topic]:
+    """A file that is damaged is passed over here, so that it costs none of the others."""
+    files = sorted(x for x in path.iterdir() if has_recording_suffix(x) and x.is_file()) if path.is_dir() else [path]
+    found, faults = dict[str, _Topic](), [] if files else [FrameError(f"{path} has none of its recording's files")]
     for file in files:
         try:
-            found = _survey(file) | found
+            _survey(file, found)
         except FrameError as error:
             faults.append(error)
-        if expected <= set(found):
-            return found
     if faults and not found:
         raise faults[0]
     return found
 
 
-def _survey(path: Path) -> dict[str, _Topic]:
-    """Each image topic, by the first of its messages that can be decoded, within the first block that has any."""
-    storage, found = open_storage(path), dict[str, _Topic]()
-    topics = picture_connections(storage)
+def _survey(path: Path, found: dict[str, _Topic]) -> None:
+    """Adds each image topic, by the first of its pictures that can be decoded."""
+    storage, refusals = open_storage(path), Counter[str]()
+    cameras, channels, faults = Cameras(storage), picture_channels(storage), list(storage.faults)
+    undecided = {topic for topic in channels.values() if topic not in found or found[topic].rank is None}
     for block in storage.blocks:
-        undecided = {topic for number, topic in topics.items() if block.counts.get(number)} - set(found)
-        with explained(path):
-            for message in storage.messages(block) if undecided else ():
-                if (topic := topics.get(message.connection)) in undecided:
-                    found[topic] = _describe(storage, message)
-                    if found[topic].in_colour is not None:
-                        undecided.remove(topic)
-    return found
+        if not any(block.counts.get(number) for number, topic in channels.items() if topic in undecided):
+            continue
+        records, damage = storage.read(block)
+        faults += [damage] if damage else []
+        for message in messages_in(records):
+            if (topic := channels.get(message.channel_id, "")) not in undecided:
+                continue
+            try:
+                pictures = cameras.take(message)
+                found[topic] = _describe(cameras, pictures[0]) if pictures else _Topic("video with no key frame")
+            except FrameError as error:
+                found[topic] = _Topic(str(error))
+            refusals[topic] += topic not in cameras.videos
+            if found[topic].rank is not None or refusals[topic] == _MOST_REFUSALS:
+                undecided.remove(topic)
+    found |= {picture.channel.topic: _describe(cameras, picture) for picture in cameras.finish()}
+    if faults and not found:
+        raise FrameError(f"{path} has no pictures that can be read: {faults[0]}")
 
 
-def _describe(storage: Storage, message: Message) -> _Topic:
-    picture = picture_in(storage, message)
+def _describe(cameras: Cameras, picture: RecordedPicture) -> _Topic:
+    """Colour ranks before grey. A video, or an array that OpenCV did not name, is often a copy of another topic."""
     try:
-        frame, in_colour = picture.decode()
+        size, is_video = Size.of(cameras.frame(picture).frame), bool(picture.video_codec)
+        is_grey = not is_video and not picture.decode()[2]
     except FrameError:
-        return _Topic(f"{picture.encoding}, which cannot be restored", None)
-    return _Topic(f"{picture.encoding}, {Size.of(frame)}", in_colour)
-
-
-def _load(path: Path) -> Any:
-    return YAML(typ="safe").load(path)
-
-
-class _Metadata:
-    """A folder's metadata.yaml. It has no frames; its result lists the restored topics too."""
-
-    result_suffix = ".yaml"
-
-    def __init__(self, path: Path, topics: Sequence[str]) -> None:
-        self.path, self.topics = path, tuple(topics)
-
-    def __len__(self) -> int:
-        return 0
-
-    def name(self, index: int) -> str:
-        return self.path.name
-
-    def read(self, indices: Sequence[int]) -> Iterator[SourceFrame]:
-        return iter(())
-
-    def rewrite(self, target: Path, change: Callable[[Frame], Frame]) -> None:
-        content = (whole := _load(self.path))[_ROOT]
-        listed = content["topics_with_message_count"]
-        for entry in [x for x in listed if x["topic_metadata"]["name"] in self.topics]:
-            topic = deepcopy(entry["topic_metadata"])
-            listed.append({**entry, "topic_metadata": {**topic, "name": restored_topic(topic["name"])}})
-            content["message_count"] += entry["message_count"]
-        if len(content.get("files", ())) == 1:
-            content["files"][0]["message_count"] = content["message_count"]
-        writer = YAML(typ="safe")
-        writer.default_flow_style = False
-        writer.dump(whole, target)
+        return _Topic(f"{picture.encoding}, which cannot be restored")
+    is_second_best = is_video or picture.encoding.lower().startswith("8uc")
+    return _Topic(f"{picture.encoding}{' video' if is_video else ''}, {size}", 2 * is_grey + is_second_best, is_video)

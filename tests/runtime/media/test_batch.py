@@ -1,17 +1,25 @@
+import os
 import shutil
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
 import pytest
 
-from runtime import FrameError
+from runtime import FrameError, Restorer
 from runtime.bundle.formats import Formats
+from runtime.media import claims
 from runtime.media.batch import Batch
 from runtime.media.images import read_image, write_image
 from runtime.media.ledger import Ledger
 from runtime.media.sources import open_frames
-from runtime.media.tasks import plan_tasks
-from tests.helpers import noise, red_halved, run_main, snapshot
+from runtime.media.tasks import Fate, plan_tasks
+from tests.helpers import ROOT, command, noise, red_halved, run_main, snapshot
+from tests.recordings import read_recording, write_recording
 from tests.videos import TIMES, write_plain_video, write_video
 
 
@@ -31,10 +39,10 @@ def restore(red_halver, tmp_path):
 def interrupting(after):
     change, calls = Batch._change, iter(range(10**6))
 
-    def counted(batch, picture):
+    def counted(*arguments):
         if next(calls) >= after:
             raise KeyboardInterrupt
-        return change(batch, picture)
+        return change(*arguments)
 
     return mock.patch.object(Batch, "_change", counted)
 
@@ -79,14 +87,15 @@ def test_a_partial_result_never_replaces_a_whole_one_or_passes_for_one(restore, 
     write_video(tmp_path / "a.mp4")
     with interrupting(20), pytest.raises(KeyboardInterrupt):
         restore(source="a.mp4")
-    assert 10 < (kept := len(open_frames(result := tmp_path / "out" / "a.mp4"))) <= 20
-    assert f"is in {result}" in caplog.text and "with 1 to do" in caplog.text
+    result, part = tmp_path / "out" / "a.mp4", tmp_path / "out" / "a.partial.mp4"
+    assert 10 < (kept := len(open_frames(part))) <= 20 and not result.exists()
+    assert f"is in {part}" in caplog.text and "with 1 to do" in caplog.text
     with interrupting(8), pytest.raises(KeyboardInterrupt):
         restore(source="a.mp4")
-    assert len(open_frames(result)) == kept and "1 restored" in restore(source="a.mp4")
+    assert len(open_frames(part)) == kept and "1 restored" in restore(source="a.mp4") and not part.exists()
     with interrupting(20), pytest.raises(KeyboardInterrupt):
         restore("--compare", "--overwrite", source="a.mp4")
-    assert len(open_frames(result)) == len(TIMES) and len(open_frames(part := result.with_stem("a.partial"))) > 10
+    assert len(open_frames(result)) == len(TIMES) and len(open_frames(part)) > 10
     assert "1 restored" in restore("--compare", "--overwrite", source="a.mp4") and not part.exists()
 
 
@@ -143,3 +152,86 @@ def test_results_never_go_among_their_inputs(tmp_path):
     for given in (inner, inner / "a.jpg", tmp_path):
         with pytest.raises(FrameError, match="choose another --out"):
             plan_tasks([given], Ledger(inner))
+
+
+def test_a_folder_that_an_earlier_version_restored_is_done(tmp_path):
+    fixtures = ROOT / "tests" / "fixtures"
+    folder = shutil.copytree(fixtures / "restored-folder", tmp_path / "copy")
+    before = snapshot(folder)
+    printed = run_main("runtime.restore", fixtures / "bundle-format-1", folder / "in", "--out", folder / "out")
+    assert "of 4 files, 0 restored, 4 already done" in printed and snapshot(folder) == before
+
+
+def test_of_two_runs_that_want_one_name_one_gets_it(red_halver, tmp_path):
+    take_the_place, both_found_it_free = claims.take_the_place, threading.Barrier(2)
+
+    def after_the_other(new, path):
+        with suppress(threading.BrokenBarrierError):
+            both_found_it_free.wait(0.5)
+        take_the_place(new, path)
+
+    def run(seed):
+        (source := tmp_path / str(seed) / "a.png").parent.mkdir()
+        write_image(source, noise(seed=seed))
+        tasks, _ = plan_tasks([source], ledger := Ledger(tmp_path / "out"))
+        return Batch(restorer, ledger).do(*tasks)
+
+    with (
+        Restorer(red_halver(), "cpu") as restorer,
+        mock.patch.object(claims, "take_the_place", after_the_other),
+        ThreadPoolExecutor(2) as runs,
+    ):
+        outcomes = list(runs.map(run, (0, 1)))
+    (winner,) = (seed for seed, outcome in enumerate(outcomes) if outcome.fate == Fate.RESTORED)
+    assert np.array_equal(read_image(tmp_path / "out" / "a.png"), red_halved(noise(seed=winner)))
+    assert "is the result of another input" in outcomes[1 - winner].reason
+
+
+@pytest.mark.parametrize("kind", ["bag", "mcap", "db3"])
+def test_sigterm_keeps_a_part_that_opens_and_nothing_hidden(kind, restore, tmp_path):
+    recording = write_recording(tmp_path / "drive", kind, frames=200)
+    shutil.copy(recording if kind == "bag" else recording / f"drive.{kind}", tmp_path / f"a.{kind}")
+    change, calls = Batch._change, iter(range(10**6))
+
+    def terminating(*arguments):
+        if next(calls) == 40:
+            os.kill(os.getpid(), signal.SIGTERM)
+        return change(*arguments)
+
+    with mock.patch.object(Batch, "_change", terminating), pytest.raises(KeyboardInterrupt):
+        restore(source=f"a.{kind}")
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == [".restored", f"a.partial.{kind}"]
+    assert 0 < len(read_recording(tmp_path / "out" / f"a.partial.{kind}")["/front/image_raw_restored"]) < 200
+
+
+def test_a_folder_that_cannot_be_read_costs_no_other(restore, tmp_path):
+    (locked := tmp_path / "in" / "lost+found").mkdir()
+    scandir = os.scandir
+
+    def refusing(path):
+        if path == locked:
+            raise PermissionError(13, "Permission denied")
+        return scandir(path)
+
+    with mock.patch("os.scandir", refusing), pytest.raises(FrameError, match=r"(?s)found cannot be read.* 2 restored"):
+        restore()
+
+
+def test_inputs_of_one_name_cost_work_in_proportion(tmp_path):
+    inputs = [tmp_path / str(number) / "frame.png" for number in range(100)]
+    for path in inputs:
+        path.parent.mkdir()
+        path.touch()
+    with mock.patch.object(Path, "with_stem", autospec=True, side_effect=Path.with_stem) as names_tried:
+        tasks, _ = plan_tasks(inputs, Ledger(tmp_path / "out"))
+    assert len({task.target for task in tasks}) == 100 and names_tried.call_count < 500
+
+
+def test_names_reach_the_terminal_as_text(red_halver, tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    write_plain_video(folder / "clip\x1b[2J.mp4", "libx264", frames=2)
+    for name in ("notes\r\x9b.txt", "broken\nInto out.png"):
+        (folder / name).write_text("text")
+    result = command("runtime.restore", red_halver(), folder, "--out", tmp_path / "out\a")
+    assert all(x in result.stderr for x in (r"clip\x1b[2J.mp4", r"notes\r\x9b.txt", r"broken\nInto", r"out\x07"))
+    assert not any(x in result.stderr for x in ("\x1b[2J", "\x9b", "\a"))

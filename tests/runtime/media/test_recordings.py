@@ -1,6 +1,6 @@
 import shutil
 import sqlite3
-from contextlib import closing, nullcontext
+from contextlib import closing
 from io import BytesIO
 
 import cv2
@@ -9,22 +9,16 @@ import pytest
 from PIL import Image
 
 import export
-from runtime import FrameError
+from export.pipeline.job import prepare
+from export.pipeline.options import make_request, parse_keywords
+from runtime import FrameError, Restorer
+from runtime.bundle.formats import Formats
 from runtime.media.sources import open_frames
-from tests.helpers import command, halve_red, noise, red_halved, refusal, run_main, shared, snapshot
+from tests.helpers import SMALL, command, halve_red, noise, red_halved, refusal, run_main, shared, snapshot
 from tests.recordings import COMPRESSED, drive, image, read_recording, write_recording
 
 KINDS = ["bag", "mcap", "db3"]
 CAMERA, RESTORED = "/front/image_raw", "/front/image_raw_restored"
-
-
-@pytest.fixture
-def restore(red_halver, tmp_path):
-    def run(source, *options, out="out"):
-        run_main("runtime.restore", red_halver(), source, "--backend", "cpu", "--out", tmp_path / out, *options)
-        return tmp_path / out / source.name
-
-    return run
 
 
 def file_of(recording, kind):
@@ -77,7 +71,7 @@ def test_a_recording_that_was_cut_short_keeps_what_it_has(kind, compressed, rest
     (source := tmp_path / f"cut.{kind}").write_bytes(whole.read_bytes()[: whole.stat().st_size * 2 // 3])
     with pytest.raises(FrameError, match="cut short"):
         restore(source)
-    kept, expected = read_recording(tmp_path / "out" / source.name), originals(read_recording(whole))
+    kept, expected = read_recording(tmp_path / "out" / f"cut.partial.{kind}"), originals(read_recording(whole))
     assert 10 <= len(kept[RESTORED]) == len(kept[CAMERA]) == len(open_frames(source)) < 20
     assert originals(kept) == {name: messages[: len(kept[name])] for name, messages in expected.items()}
 
@@ -140,6 +134,9 @@ MOSAIC = np.tile(np.uint8([[100, 200], [50, 100]]), (24, 32))
         image(cv2.cvtColor(ORANGE, cv2.COLOR_RGB2YUV_UYVY), "yuv422"),
         image(cv2.cvtColor(ORANGE, cv2.COLOR_RGB2YUV_YUYV), "yuv422_yuy2", padding=2),
         image(MOSAIC, "bayer_grbg8", padding=3),
+        image(ORANGE[..., ::-1], "8UC3"),
+        image(cv2.cvtColor(ORANGE, cv2.COLOR_RGB2BGRA), "8UC4"),
+        image(np.vstack([np.full((48, 64), 123), np.tile([175, 91], (24, 32))]).astype(np.uint8), "nv21"),
         compressed_image(ORANGE, "jpeg", "jpeg"),
         compressed_image(ORANGE, "png", "rgb8; png compressed bgr8"),
         compressed_image(ORANGE[..., ::-1], "jpeg", "rgb8; jpeg compressed rgb8"),
@@ -154,6 +151,46 @@ def test_each_encoding_keeps_its_colours(message, restore, tmp_path):
     np.testing.assert_allclose(item.frame, red_halved(ORANGE), atol=2)
 
 
+def test_a_bayer_camera_that_was_compressed_as_grey_has_no_colour(restore, tmp_path):
+    message = compressed_image(MOSAIC, "png", "bayer_grbg8; png compressed mono8")
+    source = write_recording(tmp_path / "drive", "bag", lambda _: {CAMERA: message}, frames=1)
+    assert np.array_equal(next(open_frames(source).read([0])).frame, np.dstack([MOSAIC] * 3))
+    assert read_recording(restore(source))[RESTORED][0][2].format == "mono8; png compressed mono8"
+
+
+def test_a_cameras_frames_are_restored_as_they_would_be_live(restore, red_halver, tmp_path):
+    formats, frame = Formats("uyvy", yuv_matrix="bt709", yuv_range="full"), noise()[..., :2].copy()
+    topics = {CAMERA: image(frame, "uyvy"), "/rear": image(frame[..., ::-1], "yuyv")}
+    source = write_recording(tmp_path / "drive", "mcap", lambda _: topics, frames=1)
+    after = read_recording(restore(source, "--topic", CAMERA, "--topic", "/rear", formats=formats))
+    with Restorer(red_halver(formats=formats), "cpu") as restorer:
+        assert np.array_equal(after[RESTORED][0][2].data, restorer(frame).ravel())
+    expected = red_halved(formats.input_to_rgb(frame)).ravel()
+    assert np.abs(after["/rear_restored"][0][2].data - expected).mean() < 4
+
+
+def test_a_build_takes_the_cameras_format_unless_it_is_told_another(tmp_path, caplog):
+    frame = noise()[..., :2].copy()
+    source = write_recording(tmp_path / "drive", "mcap", lambda _: {CAMERA: image(frame, "yuv422")}, frames=1)
+
+    def job(**options):
+        options = parse_keywords({"frames": source, "target": "cpu", **options})
+        return prepare(make_request(halve_red(), tmp_path / "b", options))
+
+    taken, expected = job(yuv_matrix="bt709"), Formats("uyvy", yuv_matrix="bt709")
+    assert taken.request.formats == expected
+    assert np.array_equal(next(taken.frames.for_gate(SMALL)).frame, expected.input_to_rgb(frame))
+    assert job(input_format="rgb").request.formats == Formats() and "has uyvy frames" in caplog.text
+
+
+@pytest.mark.parametrize("names", [("monday/drive", "tuesday/drive"), ("monday", "tuesday")])
+def test_two_recordings_of_one_name_both_open(names, restore, tmp_path):
+    for day, frames in (("monday", 2), ("tuesday", 3)):
+        write_recording(tmp_path / day / "drive", "db3", frames=frames)
+    restore(*(tmp_path / name for name in names))
+    assert [len(read_recording(tmp_path / "out" / name)[RESTORED]) for name in ("drive", "drive-2")] == [2, 3]
+
+
 def test_a_bad_frame_costs_no_other_message(restore, tmp_path):
     source = write_recording(
         tmp_path / "drive", "bag", lambda i: drive(i) | ({CAMERA: image(noise()[1:])} if i == 2 else {})
@@ -162,7 +199,7 @@ def test_a_bad_frame_costs_no_other_message(restore, tmp_path):
         FrameError, match=f"1 frames could not be restored, the first on {CAMERA} at 3.000 s: the frame is 64x47"
     ):
         restore(source)
-    after = read_recording(tmp_path / "out" / source.name)
+    after = read_recording(tmp_path / "out" / "drive.partial.bag")
     assert originals(after) == originals(read_recording(source)) and len(after[RESTORED]) == 7
 
 
@@ -200,9 +237,13 @@ def test_a_missing_or_damaged_first_file_costs_none_of_the_others(first_is_there
     metadata.write_text(metadata.read_text().replace("  - drive.mcap\n", "  - damaged.mcap\n  - drive.mcap\n"))
     if first_is_there:
         (source / "damaged.mcap").touch()
-    with pytest.raises(FrameError, match=r"damaged\.mcap cannot be read") if first_is_there else nullcontext():
+    with pytest.raises(
+        FrameError, match=f"damaged.mcap{' cannot be read' if first_is_there else ', which is missing'}"
+    ):
         restore(source)
-    assert len(read_recording(tmp_path / "out" / "drive" / "drive.mcap")[RESTORED]) == 8
+    assert len(read_recording(tmp_path / "out" / "drive")[RESTORED]) == 8
+    shutil.copy(source / "drive.mcap", source / "damaged.mcap")
+    assert len(read_recording(restore(source))[RESTORED]) == 16
 
 
 def test_a_file_that_was_replaced_is_read_anew(tmp_path):

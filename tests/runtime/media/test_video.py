@@ -190,4 +190,9 @@ def test_a_full_disk_keeps_the_frames_and_the_other_files_go_on(suffix, red_halv
 
     result = command("runtime.restore", red_halver(), tmp_path / "in", "--out", tmp_path / "out", preexec_fn=small_disk)
     assert "1 restored" in (message := refusal(result))
-    assert 100 < len(VideoFile(tmp_path / "out" / f"a{suffix}")) == int(re.search(r"after (\d+)", message)[1]) < 900
+    assert (
+        100
+        < len(VideoFile(tmp_path / "out" / f"a.partial{suffix}"))
+        == int(re.search(r"after (\d+)", message)[1])
+        < 900
+    )
