@@ -89,8 +89,11 @@ def test_unseen_frames_are_judged_as_the_gate_would(tmp_path):
 
 def test_the_files_benchmark_times_a_video_and_images(red_halver, tmp_path):
     bundle, video = red_halver(sizes=(SMALL, Size(32, 32))), write_video(tmp_path / "a.mp4")
-    run_main("benchmarks.files", bundle, "--video", video, "--files", 5, "--json", tmp_path / "a.json")
-    (table,) = json.loads((tmp_path / "a.json").read_text())["results"]["tables"]
+    options = "--files", 5, "--megabytes", 1, "--json", tmp_path / "a.json"
+    with mock.patch.object(runtime_checks, "small_bundle", lambda *_: bundle):
+        run_main("benchmarks.files", bundle, "--video", video, *options)
+    table, copies, inputs = json.loads((tmp_path / "a.json").read_text())["results"]["tables"]
+    assert len(copies["rows"]) == 4 and [row["inputs"] for row in inputs["rows"]] == [5, 50]
     assert [row["input"] for row in table["rows"]] == ["60 frames of video, 64x48", "5 JPEG files, 32x32"]
     assert all(row["command"] > 0 and {"decode", "restore", "encode"} < set(row) for row in table["rows"])
 
