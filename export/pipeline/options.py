@@ -87,7 +87,7 @@ def _words(name: str, value: Any) -> Iterator[str]:
     option, is_sequence = f"--{name.replace('_', '-')}", isinstance(value, Sequence) and not isinstance(value, str)
     if name in _FLAGS and isinstance(value, bool):
         yield from [option] * value
-    elif is_sequence and name == "value_range":
+    elif is_sequence and name in ("value_range", "output_range"):
         yield from (option, *(f" {x}" for x in value))  # With the space, -1e3 is no option.
     elif is_sequence and name.endswith("size") and any(isinstance(x, Integral) for x in value):
         yield f"{option}={'x'.join(map(str, value))}"
