@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from benchmarks import arguments
-from export.pipeline.request import DEFAULT_SIZE
+from export.request.request import DEFAULT_SIZE
 from runtime.bundle.choices import LOWERINGS
 from runtime.errors import require, run_command
 

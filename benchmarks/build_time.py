@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks.arguments import SOURCE_HELP
 from benchmarks.report.machine import save_results
 from benchmarks.timing.whole_build import time_build
-from export.pipeline.request import CHOICES, DEFAULT_GATE_FRAMES
+from export.request.request import CHOICES, DEFAULT_GATE_FRAMES
 from runtime.errors import run_command
 from runtime.frames import parse_size
 

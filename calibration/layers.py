@@ -11,7 +11,7 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from calibration.fp16.conversion import unsafe_in_half
-from calibration.graphs import constant_of, name_of, shape_of
+from onnx_graphs import constant_of, name_of, shape_of
 
 #: The axis of each operator's weights that runs over its output channels.
 OUTPUT_AXIS = {"Conv": 0, "ConvTranspose": 1, "MatMul": 1}

@@ -12,8 +12,8 @@ import onnx_ir as ir
 from pydantic import BeforeValidator, Field, ValidationError
 
 from calibration.fp16.conversion import FP16_MAX, is_float, unsafe_in_half
-from calibration.graphs import block_of, name_of
 from calibration.layers import weight_layers
+from onnx_graphs import block_of, name_of
 from runtime.bundle.choices import Precision
 from runtime.bundle.folder import first_fault
 from runtime.bundle.manifest import Record
@@ -92,6 +92,13 @@ class Plan(Record):
             lines = ",".join(f"\n  {json.dumps(name)}: {json.dumps(entry)}" for name, entry in entries.items())
             sections.append(f' "{title}": {{{lines}\n }}')
         return "{\n" + ",\n".join(sections) + "\n}\n"
+
+
+def precision_of(plan: Plan | None) -> Precision:
+    """That of the graph which the plan gives. With none it is in FP32."""
+    if plan is None:
+        return "fp32"
+    return "int8" if plan.named("int8") else "fp16"
 
 
 def read_plan(path: Path) -> Plan:

@@ -10,9 +10,9 @@ import onnx
 import onnx_ir as ir
 
 from calibration.fp16.conversion import is_float
-from calibration.graphs import block_of, name_of
 from calibration.layers import weight_layers
 from calibration.plan import ABSORBED, PLAN_FORMAT, REST_OF_BLOCK, SECTIONS, Plan
+from onnx_graphs import block_of, name_of
 
 _NOW_CONVOLUTIONS = re.compile(r"(\.(expand|contract))/MatMul$")
 #: Layers that saw the map shuffled in format 1, with a quarter of the channels.

@@ -17,7 +17,7 @@ os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 def build_bundle(model: nn.Module | str | Path, out: str | Path, **options: Any) -> Bundle:
     """`export.build_engine` for any module, checkpoint or ONNX file. Its options go by name: size="720p"."""
-    from export.pipeline.build import build
-    from export.pipeline.options import make_request, parse_keywords
+    from export.build import build
+    from export.request.options import make_request, parse_keywords
 
     return build(make_request(model, out, parse_keywords(options))).bundle

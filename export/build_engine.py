@@ -6,7 +6,7 @@ import argparse
 from pathlib import Path
 
 from export.engines.finishing import finish_bundle
-from export.pipeline.options import add_build_arguments, make_request
+from export.request.options import add_build_arguments, make_request
 from runtime.bundle.folder import Bundle, is_bundle
 from runtime.errors import require, run_command
 
@@ -34,7 +34,7 @@ def _unrecorded_faults(bundle: Bundle) -> list[str]:
     if bundle.manifest.tensorrt_faults is not None:
         return []
     from export.passes.classic_rules import tensorrt_faults
-    from export.pipeline.graph_files import load_graph
+    from export.writing.graph_files import load_graph
 
     bundle.file(bundle.manifest.weights)
     return [fault for graph in bundle.manifest.graphs for fault in tensorrt_faults(load_graph(bundle.file(graph.onnx)))]
@@ -55,8 +55,8 @@ def main() -> None:
     request = make_request(source, options.pop("out"), options)
 
     require("build", "engine", "cpu")
-    from export.pipeline.build import build
-    from export.pipeline.summary import summarise
+    from export.build import build
+    from export.writing.summary import summarise
 
     built = build(request)
     print(summarise(built.bundle, built.engines, request))

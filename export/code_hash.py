@@ -10,7 +10,7 @@ from pathlib import Path
 from runtime.files import sha256_of
 
 ROOT = Path(__file__).parents[1]
-_PACKAGES = ("calibration", "export", "networks", "runtime", "weather")
+_PACKAGES = ("calibration", "export", "networks", "onnx_graphs", "runtime", "weather")
 
 
 def code_files(root: Path = ROOT) -> list[Path]:

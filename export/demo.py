@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from export.engines.targets import TARGETS
-from export.pipeline.request import Request
+from export.request.request import Request
 from runtime.backends.devices import find_gpus
 from runtime.errors import run_command
 from runtime.fit import restore_picture
@@ -36,8 +36,8 @@ def main() -> None:
     args = parser.parse_args()
 
     logger.info("Loading PyTorch")
-    from export.pipeline.build import build
-    from export.pipeline.summary import summarise
+    from export.build import build
+    from export.writing.summary import summarise
 
     target = args.target or ("local" if find_gpus() else "rtx3090")
     built = build(Request(args.out / "bundle", sizes=(parse_size(args.size),), target=target))

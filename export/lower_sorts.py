@@ -19,10 +19,10 @@ def lower_file(source: Path, target: Path, shapes: Mapping[str, Sequence[int]], 
     """Returns the names of the long sorts. The result is one file, with the source's inputs and outputs."""
     import onnx_ir as ir
 
-    from calibration.graphs import name_of
     from export.passes.limits import IR_VERSION, OPSET
     from export.passes.shorten_sorts import STABLE, long_sorts, shorten_sorts
     from export.sources.onnx_files import fix_shapes, in_our_opset, read_model
+    from onnx_graphs import name_of
 
     model = read_model(source)
     if target.exists() and target.samefile(source):

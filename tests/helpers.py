@@ -17,15 +17,14 @@ from torch import nn
 
 import networks
 from calibration.fp16.emulation import round_every_half
-from calibration.graphs import open_session
 from calibration.plan import Plan
+from export.build import build
 from export.engines.kernels import list_kernels
 from export.forms.tracing import network_graph
 from export.passes.order import deployed_graph
 from export.passes.take_frames import take_frames
-from export.pipeline.build import build
-from export.pipeline.graph_files import save_graphs
-from export.pipeline.request import Request
+from export.request.request import Request
+from export.writing.graph_files import save_graphs
 from networks.architectures.aodnet import AodNet
 from networks.architectures.compact import CompactConfig, CompactHistoformer
 from networks.architectures.dehazeformer import DehazeFormer, DehazeFormerConfig
@@ -37,6 +36,7 @@ from networks.architectures.transweather import TransWeather, TransWeatherConfig
 from networks.architectures.two_stage import TwoStageConfig, TwoStageRestorer
 from networks.architectures.unet import UNetConfig
 from networks.layers.histogram_attention import HistogramAttention
+from onnx_graphs import open_session
 from runtime.bundle.choices import LEAN
 from runtime.bundle.formats import Formats
 from runtime.frames import Size

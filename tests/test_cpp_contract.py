@@ -11,7 +11,7 @@ import torch.nn.functional as F
 
 from export.forms.tracing import trace
 from export.passes.take_frames import take_frames
-from export.pipeline.graph_files import save_graphs
+from export.writing.graph_files import save_graphs
 from runtime import ParityError
 from runtime.bundle.folder import Bundle
 from runtime.bundle.formats import Formats, InputFormat, OutputFormat

@@ -8,13 +8,14 @@ import pytest
 
 from tests.helpers import ROOT
 
-OURS = {"runtime", "networks", "weather", "calibration", "export", "training", "benchmarks"}
+OURS = {"runtime", "networks", "weather", "onnx_graphs", "calibration", "export", "training", "benchmarks"}
 MAY_IMPORT = {
     "runtime": set(),
     "networks": set(),
     "weather": set(),
-    "calibration": {"runtime"},
-    "export": {"runtime", "networks", "weather", "calibration"},
+    "onnx_graphs": {"runtime"},
+    "calibration": {"runtime", "onnx_graphs"},
+    "export": {"runtime", "networks", "weather", "onnx_graphs", "calibration"},
     "training": {"networks", "runtime", "weather", "export"},
     "benchmarks": OURS,
 }

@@ -17,7 +17,7 @@ import weather
 from benchmarks.subjects.subject import open_subject
 from calibration.plan import PLAN_FORMAT, read_plan
 from export.passes.classic_rules import tensorrt_faults
-from export.pipeline.graph_files import load_graph
+from export.writing.graph_files import load_graph
 from runtime.bundle.choices import EXACT, LEAN, THOROUGH
 from runtime.bundle.folder import Bundle
 from runtime.bundle.parity import psnr

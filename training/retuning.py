@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import logging
 import sys
-import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -16,11 +15,13 @@ from torch import nn
 
 import networks
 import weather
+from export.candidates.attempts import first_lowering, first_to_pass
+from export.candidates.cases import prepare_all_cases
+from export.candidates.exports import Exports
+from export.candidates.ladder import Leeway
 from export.forms.table import deployable
-from export.pipeline.candidates import Finder
-from export.pipeline.job import prepare
-from export.pipeline.request import Request
-from export.pipeline.stages import Stopwatch
+from export.request.job import prepare
+from export.request.request import Request
 from export.sources.wrapper import copy_of
 from runtime.bundle.choices import COARSE
 from runtime.errors import ParityError
@@ -108,9 +109,14 @@ def _up_to_the_first_sort(network: nn.Module) -> tuple[str, ...]:
 
 def _refusal(weights: Path, sizes: Sequence[Size], work_size: Size | None) -> str | None:
     """Of an FP16 build for a GPU. The target is a board, for which a build needs no TensorRT."""
-    with tempfile.TemporaryDirectory() as folder:
-        request = Request(Path(folder, "bundle"), weights, tuple(sizes), "orin", work_size=work_size)
-        try:
-            return Finder(prepare(request), Stopwatch()).refusal_of_the_fastest()
-        except ParityError:
-            return "the network is too chaotic for the gate to see anything"
+    job = prepare(Request(Path("unwritten"), weights, tuple(sizes), "orin", work_size=work_size))
+    try:
+        cases = prepare_all_cases(job, job.reference())
+    except ParityError:
+        return "the network is too chaotic for the gate to see anything"
+    exports = Exports(job)
+    lowering, passed_over = first_lowering(job, exports.lowered(COARSE), cases)
+    if passed_over:
+        return next(iter(passed_over.values()))
+    passed, refused = first_to_pass(job, exports, cases, lowering, Leeway(shuffling_ties=True))
+    return None if passed else str(refused[-1].refusal)

@@ -13,12 +13,12 @@ import torch
 
 from benchmarks.subjects.graphs import float_graph, our_graph, stock_graph
 from benchmarks.subjects.subject import Subject
-from calibration.graphs import name_of, shape_of
 from export.engines.kernels import Kernel
 from export.forms.tracing import HAD_LONG_SORTS
 from export.passes.limits import LONGEST_SORT, sorts_in_series
 from export.passes.shorten_sorts import axis_of, sorts
-from export.pipeline.estimate import EngineCost
+from export.writing.estimate import EngineCost
+from onnx_graphs import name_of, shape_of
 from runtime.bundle.choices import Lowering, Precision
 from runtime.bundle.folder import Bundle
 from runtime.errors import BundleError, FairweatherError

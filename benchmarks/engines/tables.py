@@ -9,7 +9,7 @@ from typing import Any
 from benchmarks.engines.listed import Listed, Unlisted
 from benchmarks.report.table import Table
 from export.engines.kernels import KINDS, PRODUCTS, Kernel
-from export.pipeline.estimate import GPUS
+from export.writing.estimate import GPUS
 
 _TOTALS = (
     "From TensorRT-RTX's own list of the kernels that it built for an RTX 3090; none has run. Traffic is the size of "

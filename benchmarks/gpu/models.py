@@ -29,7 +29,7 @@ def prepare_models(models: Sequence[str], size: Size, folder: Path) -> None:
     import networks
     from benchmarks.subjects.graphs import stock_graph
     from benchmarks.subjects.subject import open_subjects
-    from export.pipeline.graph_files import load_graph
+    from export.writing.graph_files import load_graph
 
     subjects = open_subjects(models)
     if others := [subject.label for subject in subjects if not isinstance(subject.whole, networks.Network)]:

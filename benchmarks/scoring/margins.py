@@ -10,12 +10,12 @@ from tqdm import tqdm
 from benchmarks.report.table import Table
 from benchmarks.subjects.subject import Subject
 from calibration.frames import spread
-from calibration.graphs import open_session
 from calibration.int8.budget import Int8Budget
 from export.parity import gate
 from export.parity.emulated_devices import EmulatedDevice, emulated_devices
 from export.parity.reference import Reference
-from export.pipeline.graph_files import load_graph
+from export.writing.graph_files import load_graph
+from onnx_graphs import open_session
 from runtime.backends.checks import check_goldens
 from runtime.backends.onnx_backend import OnnxRunner
 from runtime.bundle.folder import Bundle

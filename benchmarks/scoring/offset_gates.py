@@ -10,8 +10,8 @@ from benchmarks.subjects.graphs import our_graph
 from benchmarks.subjects.subject import Subject
 from export.parity import gate
 from export.parity.reference import Reference
-from export.pipeline.graph_files import load_graph
-from export.pipeline.request import DEFAULT_GATE_FRAMES
+from export.request.request import DEFAULT_GATE_FRAMES
+from export.writing.graph_files import load_graph
 from runtime.bundle.choices import Lowering, Precision
 from runtime.bundle.formats import Formats
 from runtime.frames import Size

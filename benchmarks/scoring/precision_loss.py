@@ -21,10 +21,10 @@ from benchmarks.scoring.scores import Restore, readable_pairs, score_pairs
 from benchmarks.subjects.graphs import float_graph
 from benchmarks.subjects.subject import Subject
 from calibration.frames import UserFrames
-from calibration.graphs import as_image, name_of
 from calibration.int8.placement import boundaries, int8_layers
 from calibration.int8.quantise import QUANTISER_OPTIONS
 from calibration.layers import OUTPUT_AXIS, share_of_arithmetic
+from onnx_graphs import as_image, name_of
 from runtime.bundle.choices import EXACT, Precision
 from runtime.bundle.folder import Bundle
 from runtime.bundle.parity import psnr

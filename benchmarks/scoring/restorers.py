@@ -15,13 +15,13 @@ from benchmarks.scoring.scores import Restore
 from benchmarks.subjects.graphs import float_graph
 from benchmarks.subjects.subject import Entry, Subject, open_entries
 from calibration.fp16.emulation import round_every_half
-from calibration.graphs import as_image, open_session
 from calibration.plan import Plan, read_plan
 from calibration.plan_upgrade import upgrade_plan
 from export.parity.reference import explained
 from export.passes.order import deployed_graph
 from export.sources.wrapper import copy_of
 from networks import restore_values
+from onnx_graphs import as_image, open_session
 from runtime import FairweatherError, NonFiniteError
 from runtime.bundle.choices import Lowering, Precision
 from runtime.bundle.folder import PLAN, Bundle

@@ -16,7 +16,7 @@ from benchmarks.engines.listed import list_model
 from benchmarks.report.page import as_png
 from benchmarks.report.table import Table
 from benchmarks.subjects.subject import Subject
-from export.pipeline.estimate import GPUS
+from export.writing.estimate import GPUS
 from networks import restore_frame
 from runtime.bundle.choices import Lowering
 from runtime.bundle.parity import psnr

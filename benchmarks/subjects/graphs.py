@@ -17,7 +17,6 @@ import torch
 
 import weather
 from benchmarks.subjects.subject import Subject
-from calibration.graphs import name_of, tidy
 from calibration.int8.statistics import collect_statistics, input_range
 from calibration.layers import weight_layers
 from calibration.plan import Layer, Plan
@@ -25,9 +24,10 @@ from export.code_hash import code_sha256
 from export.forms.tracing import NetworkGraph, network_graph
 from export.passes.order import deployed_graph
 from export.passes.take_frames import take_frames
-from export.pipeline.graph_files import load_graph, save_graphs
 from export.sources.onnx_files import fix_shapes, read_model
 from export.sources.wrapper import copy_of
+from export.writing.graph_files import load_graph, save_graphs
+from onnx_graphs import name_of, tidy
 from runtime.bundle.choices import LOWERINGS, Lowering, Precision
 from runtime.bundle.formats import Formats
 from runtime.cache import cache_entry, mark_as_used, trim_cache

@@ -15,7 +15,7 @@ from pydantic import TypeAdapter
 from torch import nn
 
 import networks
-from export.pipeline.request import DEFAULT_SIZE
+from export.request.request import DEFAULT_SIZE
 from export.sources.conventions import CONVENTIONS, Conventions
 from export.sources.source import open_source
 from export.sources.work_size import AtWorkSize

@@ -17,11 +17,11 @@ import weather
 from benchmarks.report.table import Table
 from benchmarks.subjects.graphs import distinct_lowerings, our_graph, stock_graph
 from benchmarks.subjects.subject import Subject
-from calibration.graphs import shape_of
 from calibration.layers import multiply_accumulates
 from export.passes.shorten_sorts import sorts
-from export.pipeline.graph_files import load_graph
 from export.sources.onnx_files import fix_shapes, read_model
+from export.writing.graph_files import load_graph
+from onnx_graphs import shape_of
 from runtime.backends.onnx_backend import open_graph, options_for
 from runtime.bundle.choices import COARSE, LOWERINGS
 from runtime.frames import Size

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from calibration.graphs import shape_of
 from export.engines.builder import run_builder
 from export.engines.targets import choose_toolchain
+from onnx_graphs import shape_of
 from runtime.backends import devices
 from runtime.backends.choice import open_backend
 from runtime.backends.device_arrays import DEFAULT_STREAM, DeviceView, view_of

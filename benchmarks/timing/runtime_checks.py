@@ -40,8 +40,8 @@ _PEAK_OF_COMMAND = (
 
 def small_bundle(folder: Path, size: Size, formats: Formats | None = None) -> Path:
     import networks
-    from export.pipeline.build import build
-    from export.pipeline.request import Request
+    from export.build import build
+    from export.request.request import Request
     from networks.architectures.compact import CompactConfig, CompactHistoformer
 
     checkpoint = folder / "small.safetensors"

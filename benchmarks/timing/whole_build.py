@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from export.pipeline.request import Request
+from export.request.request import Request
 from runtime.errors import log_to_standard_error
 
 
@@ -17,7 +17,7 @@ def time_build(checkpoint: str, folder: Path, out: Path | None, **options: Any) 
     os.environ["FAIRWEATHER_CACHE"] = str(folder / "cache")
     start = time.perf_counter()
     from benchmarks.subjects.subject import checkpoint_of
-    from export.pipeline.build import build
+    from export.build import build
 
     built = build(Request(out or folder / "bundle", checkpoint_of(checkpoint), **options))
     manifest = built.bundle.manifest

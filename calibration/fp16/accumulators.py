@@ -15,7 +15,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from calibration.graphs import FLOAT, HALF, Builder, attributes_of, constant_of, inputs_of, shape_of
+from onnx_graphs import FLOAT, HALF, Builder, attributes_of, constant_of, inputs_of, shape_of
 
 #: A longer sum in a matrix product is emulated in larger steps.
 _MOST_STEPS = 512

@@ -8,7 +8,7 @@ from collections.abc import Collection
 import numpy as np
 import onnx_ir as ir
 
-from calibration.graphs import (
+from onnx_graphs import (
     FLOAT,
     HALF,
     MOVES_DATA,

@@ -8,7 +8,7 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from calibration.fp16.accumulators import Accumulator, accumulate, accumulates_in_half
-from calibration.graphs import FLOAT, HALF, MOVES_DATA, Builder, reroute, tidy
+from onnx_graphs import FLOAT, HALF, MOVES_DATA, Builder, reroute, tidy
 
 #: Operators that a compiler fuses into the kernel before them, which then keeps its result in FP32 registers.
 _POINTWISE = frozenset(

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from tqdm import tqdm
 
 from calibration.fp16.conversion import FP16_MAX, unsafe_in_half
-from calibration.graphs import FLOAT, MOVES_DATA, Builder, as_image, inputs_of, name_of, open_session, tidy
+from onnx_graphs import FLOAT, MOVES_DATA, Builder, as_image, inputs_of, name_of, open_session, tidy
 from runtime.frames import Frame
 
 #: The largest value allowed in FP16. Half of the range is left for frames that were not seen.

@@ -6,9 +6,9 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from calibration.graphs import Builder, constant_of, shape_of
 from calibration.int8.statistics import Statistics
 from calibration.layers import WeightLayer
+from onnx_graphs import Builder, constant_of, shape_of
 
 #: How much of the channels' unevenness moves from the input to the weights.
 _STRENGTHS = (0.35, 0.5, 0.65, 0.8, 1.0)

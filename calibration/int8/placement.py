@@ -9,8 +9,8 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from calibration.graphs import constant_of, inputs_of, made_by, name_of, shape_of
 from calibration.layers import OUTPUT_AXIS
+from onnx_graphs import constant_of, inputs_of, made_by, name_of, shape_of
 
 _Q, _DQ = "QuantizeLinear", "DequantizeLinear"
 

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from onnx_ir.passes import common
 
 from calibration.fp16.conversion import FP16_SMALLEST_NORMAL
-from calibration.graphs import Builder, constant_of, inputs_of, name_of, tidy
 from calibration.int8.equalisation import equalise
 from calibration.int8.placement import int8_layers
 from calibration.layers import OUTPUT_AXIS, WeightLayer, weight_layers
 from calibration.plan import Plan
+from onnx_graphs import Builder, constant_of, inputs_of, name_of, tidy
 
 #: Symmetric, per-channel weights, a pair for each reader, and nothing on biases or outputs: the form TensorRT fuses.
 QUANTISER_OPTIONS = {

@@ -13,8 +13,8 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from calibration.graphs import Builder, as_image, open_session, shape_of, tidy
 from calibration.layers import weight_layers
+from onnx_graphs import Builder, as_image, open_session, shape_of, tidy
 from runtime.frames import Frame
 
 Method = Literal["min-max", "percentile", "entropy"]

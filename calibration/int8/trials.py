@@ -11,10 +11,10 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from calibration.fp16.emulation import round_every_half
-from calibration.graphs import as_image, open_session
 from calibration.int8.budget import Int8Budget
 from calibration.int8.quantise import quantise
 from calibration.plan import Plan
+from onnx_graphs import as_image, open_session
 from runtime.bundle import parity
 from runtime.frames import Frame, to_frame
 

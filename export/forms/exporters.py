@@ -25,7 +25,6 @@ from onnxscript.onnx_types import INT64
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from calibration.graphs import producer_of
 from export.passes.limits import OPSET
 from export.passes.shorten_sorts import STABLE
 from export.sources.adapter import Adapted
@@ -34,6 +33,7 @@ from export.sources.onnx_files import fix_shapes
 from export.sources.onnx_network import OnnxNetwork
 from export.sources.wrapper import copy_of
 from networks import Network
+from onnx_graphs import producer_of
 from runtime.errors import ModelError
 from runtime.frames import Size
 

@@ -12,7 +12,6 @@ from onnx_ir.passes import common
 from torch import nn
 
 from calibration.fp16.conversion import ALWAYS_FP32
-from calibration.graphs import block_of, inputs_of, name_outputs, reroute, shape_of, tidy
 from calibration.plan import ABSORBED
 from export.forms.exporters import SCOPES, export_module, name_scopes
 from export.forms.map_layers import Filters
@@ -24,6 +23,7 @@ from export.passes.shorten_sorts import STABLE, long_sorts
 from export.sources.onnx_files import fold_constants
 from export.sources.onnx_network import DOMAIN, OnnxNetwork
 from export.sources.wrapper import own_name
+from onnx_graphs import block_of, inputs_of, name_outputs, reroute, shape_of, tidy
 from runtime.bundle.choices import Lowering
 from runtime.frames import Size
 

@@ -13,7 +13,14 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from calibration.fp16.emulation import round_every_half
-from calibration.graphs import (
+from calibration.plan import Plan
+from export.forms.tracing import trace
+from export.parity.sort_noise import HalfKeySorts
+from export.passes.order import deployed_graph
+from export.sources.onnx_network import OnnxNetwork
+from export.sources.wrapper import own_name
+from networks import restore_values
+from onnx_graphs import (
     FLOAT,
     Builder,
     as_image,
@@ -24,13 +31,6 @@ from calibration.graphs import (
     shape_of,
     tidy,
 )
-from calibration.plan import Plan
-from export.forms.tracing import trace
-from export.parity.sort_noise import HalfKeySorts
-from export.passes.order import deployed_graph
-from export.sources.onnx_network import OnnxNetwork
-from export.sources.wrapper import own_name
-from networks import restore_values
 from runtime.frames import Frame, Size
 
 #: For each block, the shape of its result and an even sample of it, in the order in which blocks end.

@@ -11,10 +11,10 @@ import onnx_ir as ir
 from tqdm import tqdm
 
 from calibration.fp16.accumulators import Accumulator
-from calibration.graphs import open_session
 from calibration.int8.budget import Int8Budget
 from export.parity.emulated_devices import EmulatedDevice
 from export.parity.reference import Reference
+from onnx_graphs import open_session
 from runtime.bundle import parity
 from runtime.bundle.formats import Formats
 from runtime.bundle.manifest import Golden

@@ -10,9 +10,9 @@ import onnx_ir as ir
 import torch
 from torch import Tensor
 
-from calibration.graphs import FLOAT, HALF, Builder, inputs_of, name_of, shape_of, tidy
 from export.passes.shorten_sorts import STABLE, axis_of, sorts
 from export.sources.sort_watcher import ARGSORTS, TOPKS, SortWatcher
+from onnx_graphs import FLOAT, HALF, Builder, inputs_of, name_of, shape_of, tidy
 
 Ties = Literal["in order", "reversed", "shuffled"]
 

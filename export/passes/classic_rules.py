@@ -13,11 +13,11 @@ from collections.abc import Iterator
 import numpy as np
 import onnx_ir as ir
 
-from calibration.graphs import FLOAT, HALF, MOVES_DATA, constant_of, has_static_shapes, inputs_of, made_by, shape_of
 from calibration.int8.placement import placement_faults
 from export.passes.explicit_attributes import MUST_BE_LEFT_OUT, MUST_BE_STATED, lacks_kernel_shape
 from export.passes.limits import LONGEST_SORT, OPSET, POOLING_LIMIT, TENSOR_LIMIT
 from export.passes.shorten_sorts import long_sorts
+from onnx_graphs import FLOAT, HALF, MOVES_DATA, constant_of, has_static_shapes, inputs_of, made_by, shape_of
 
 NOT_STATIC = "its shape is not static"
 

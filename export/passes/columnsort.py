@@ -16,7 +16,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from calibration.graphs import Builder
+from onnx_graphs import Builder
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from calibration.graphs import inputs_of, made_by, tidy
+from onnx_graphs import inputs_of, made_by, tidy
 
 _INDEX_TYPES = (ir.DataType.INT32, ir.DataType.INT64)
 

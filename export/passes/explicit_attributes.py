@@ -6,7 +6,7 @@ import string
 
 import onnx_ir as ir
 
-from calibration.graphs import constant_of, inputs_of, shape_of
+from onnx_graphs import constant_of, inputs_of, shape_of
 
 #: ONNX's defaults, where that parser has others.
 MUST_BE_STATED = {"Trilu": ("upper", 1), "RoiAlign": ("sampling_ratio", 0)}

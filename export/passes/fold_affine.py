@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from calibration.graphs import Builder, constant_of, inputs_of, is_pointwise, shape_of, tidy
+from onnx_graphs import Builder, constant_of, inputs_of, is_pointwise, shape_of, tidy
 
 
 def fold_affine(model: ir.Model) -> ir.Model:

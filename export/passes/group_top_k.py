@@ -8,9 +8,9 @@ import numpy as np
 import onnx_ir as ir
 
 from calibration.fp16.conversion import ALWAYS_FP32, unsafe_in_half
-from calibration.graphs import Builder, inputs_of, name_of, shape_of, tidy
 from export.passes.limits import sorts_in_series
 from export.passes.shorten_sorts import axis_of, sorts
+from onnx_graphs import Builder, inputs_of, name_of, shape_of, tidy
 
 #: Up to this many sorts in series cost less than the kernels that the groups add.
 MOST_IN_SERIES = 8

@@ -16,7 +16,8 @@ from numpy.typing import NDArray
 
 from calibration.fp16.conversion import ALWAYS_FP32
 from calibration.fp16.overflow import LARGEST_SAFE
-from calibration.graphs import (
+from export.passes.value_limits import channel_limits
+from onnx_graphs import (
     MOVES_DATA,
     Builder,
     constant_of,
@@ -28,7 +29,6 @@ from calibration.graphs import (
     shape_of,
     tidy,
 )
-from export.passes.value_limits import channel_limits
 
 #: How many values of a long row go into one part, ideally. A row of at most `_SHORT` values has no parts.
 _PART, _SHORT = 1024, 4096

@@ -8,7 +8,7 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from calibration.fp16.conversion import ALWAYS_FP32
-from calibration.graphs import Builder, dtype_of, inputs_of, name_of, shape_of, tidy
+from onnx_graphs import Builder, dtype_of, inputs_of, name_of, shape_of, tidy
 
 
 def half_instance_norms(model: ir.Model) -> ir.Model:

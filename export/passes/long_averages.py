@@ -10,7 +10,7 @@ import math
 import onnx_ir as ir
 
 from calibration.fp16.conversion import ALWAYS_FP32
-from calibration.graphs import Builder, dtype_of, inputs_of, name_of, shape_of, tidy
+from onnx_graphs import Builder, dtype_of, inputs_of, name_of, shape_of, tidy
 
 _LONG = 9
 

@@ -18,7 +18,6 @@ from calibration.fp16.conversion import (
     to_half,
     unmarked,
 )
-from calibration.graphs import has_static_shapes, name_of
 from calibration.int8.quantise import quantise, unquantised
 from calibration.plan import Plan
 from export.passes.classic_rules import needs_fp32_on_a_board
@@ -35,6 +34,7 @@ from export.passes.plain_operators import plain_operators
 from export.passes.share_reductions import share_reductions
 from export.passes.shorten_sorts import long_sorts, shorten_sorts
 from export.passes.split_convolutions import split_convolutions
+from onnx_graphs import has_static_shapes, name_of
 
 #: Under this key a graph says whether it is laid out for a "cpu" or an "engine".
 LAYOUT = "fairweather.layout"

@@ -12,7 +12,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from calibration.graphs import Builder, constant_of, inputs_of, is_pointwise, made_by, name_of, shape_of, tidy
+from onnx_graphs import Builder, constant_of, inputs_of, is_pointwise, made_by, name_of, shape_of, tidy
 
 #: A map of fewer values is copied in less time than the borders' kernels take to start.
 _LARGE = 1 << 22

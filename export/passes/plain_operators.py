@@ -8,8 +8,8 @@ from collections.abc import Callable
 import numpy as np
 import onnx_ir as ir
 
-from calibration.graphs import Builder, constant_of, dtype_of, inputs_of, name_of, shape_of, tidy
 from export.passes.limits import POOLING_LIMIT
+from onnx_graphs import Builder, constant_of, dtype_of, inputs_of, name_of, shape_of, tidy
 
 
 def plain_operators(model: ir.Model) -> ir.Model:

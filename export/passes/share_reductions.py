@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from calibration.graphs import Builder, constant_of, name_of, shape_of, tidy
+from onnx_graphs import Builder, constant_of, name_of, shape_of, tidy
 
 
 def share_reductions(model: ir.Model) -> ir.Model:

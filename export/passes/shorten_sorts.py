@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from calibration.graphs import Builder, constant_of, inputs_of, name_of, tidy
 from export.passes.columnsort import Sorter
 from export.passes.limits import LONGEST_SORT
+from onnx_graphs import Builder, constant_of, inputs_of, name_of, tidy
 from runtime.errors import ModelError
 
 #: A TopK with this metadata key keeps equal values in the order of their indices, which TensorRT's own does not.

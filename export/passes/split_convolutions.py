@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
-from calibration.graphs import Builder, constant_of, inputs_of, name_of, shape_of, tidy
+from onnx_graphs import Builder, constant_of, inputs_of, name_of, shape_of, tidy
 
 
 def split_convolutions(model: ir.Model) -> ir.Model:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
-from calibration.graphs import FLOAT, Builder, reroute, shape_of, tidy
+from onnx_graphs import FLOAT, Builder, reroute, shape_of, tidy
 from runtime.bundle.formats import Formats
 from runtime.frames import Size
 

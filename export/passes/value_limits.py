@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from calibration.graphs import constant_of, inputs_of, made_by, shape_of
+from onnx_graphs import constant_of, inputs_of, made_by, shape_of
 
 _REARRANGES = ("Flatten", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze")
 

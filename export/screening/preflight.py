@@ -7,10 +7,10 @@ from collections import defaultdict
 
 import onnx_ir as ir
 
-from calibration.graphs import has_static_shapes, inputs_of, name_of
 from export.engines.targets import BOARDS
 from export.passes.classic_rules import NOT_STATIC, faults_of
 from export.passes.order import deployed_graph
+from onnx_graphs import has_static_shapes, inputs_of, name_of
 from runtime.backends.table import TENSORRTS
 from runtime.bundle.choices import Flavour
 from runtime.errors import ModelError

@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 import weather
-from calibration.graphs import FLOAT, Builder, as_image, inputs_of, name_of, open_session, tidy
+from onnx_graphs import FLOAT, Builder, as_image, inputs_of, name_of, open_session, tidy
 from runtime.frames import Size
 
 #: As a share of the largest value. Two writes that differ by less give one result.

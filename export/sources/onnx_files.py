@@ -10,8 +10,8 @@ import onnx_ir as ir
 import onnxscript.optimizer
 from onnx_ir.passes import common
 
-from calibration.graphs import FLOAT, HALF, constant_of, has_static_shapes, name_of, tidy
 from export.passes.limits import OPSET
+from onnx_graphs import FLOAT, HALF, constant_of, has_static_shapes, name_of, tidy
 from runtime.errors import ModelError
 
 #: In bytes. A graph is handed to ONNX Runtime as one protobuf message, which holds less than 2 GiB.

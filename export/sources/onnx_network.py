@@ -14,12 +14,12 @@ import torch
 from onnx_ir.passes import common
 from torch import Tensor, nn
 
-from calibration.graphs import FLOAT, open_session, shape_of
 from export.passes.shorten_sorts import STABLE, sorts
 from export.sources.adapter import chosen_output
 from export.sources.conventions import Conventions, Layout
 from export.sources.onnx_files import fix_shapes, in_fp32, in_our_opset, read_model
 from export.sources.sort_watcher import ACTIVE_WATCHER
+from onnx_graphs import FLOAT, open_session, shape_of
 from runtime.errors import ModelError
 from runtime.frames import Size
 

@@ -9,9 +9,9 @@ import export
 import networks
 import weather
 from benchmarks.timing import runtime_checks
-from calibration.graphs import block_of
 from export.parity import gate
 from networks.architectures.compact import CompactConfig, CompactHistoformer
+from onnx_graphs import block_of
 from runtime.bundle.parity import psnr
 from runtime.frames import Size
 from runtime.media.images import write_image

@@ -3,7 +3,7 @@ import json
 import pytest
 
 import weather
-from export.pipeline.summary import summarise
+from export.writing.summary import summarise
 from runtime import BundleError
 from runtime.backends import devices
 from runtime.bundle.folder import Bundle

@@ -7,7 +7,7 @@ from export.code_hash import ROOT, code_files, code_sha256
 
 
 def test_every_module_that_a_build_loads_is_hashed():
-    code = "import sys, export.pipeline.build\nfor x in list(sys.modules.values()): print(getattr(x, '__file__', ''))"
+    code = "import sys, export.build\nfor x in list(sys.modules.values()): print(getattr(x, '__file__', ''))"
     loaded = set(map(Path, subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()))
     ours = {path for path in loaded if path.is_relative_to(ROOT) and not path.is_relative_to(sys.prefix)}
     assert len(ours) > 50 and ours <= set(code_files())

@@ -16,9 +16,9 @@ from benchmarks.timing.cuda_graph import half_form
 from benchmarks.timing.graph_tables import costs
 from benchmarks.timing.harness import OUT_OF_MEMORY, Case, time_cases
 from benchmarks.timing.latency_table import latency_rows
-from calibration.graphs import Builder, tidy
 from calibration.int8.placement import int8_layers
 from networks.architectures.dehazeformer import DehazeFormer
+from onnx_graphs import Builder, tidy
 from runtime.backends.devices import Gpu
 from runtime.bundle.choices import EXACT
 from runtime.bundle.folder import Bundle

@@ -7,8 +7,8 @@ from torch import nn
 from calibration.fp16.accumulators import Accumulator
 from calibration.fp16.conversion import to_half
 from calibration.fp16.emulation import round_every_half
-from calibration.graphs import open_session
 from export.forms.tracing import trace
+from onnx_graphs import open_session
 from runtime.frames import Size
 from tests.helpers import Function
 

@@ -6,7 +6,6 @@ import torch
 import torch.nn.functional as F
 
 from calibration.fp16.conversion import to_half
-from calibration.graphs import FLOAT, HALF, inputs_of, open_session
 from export.forms.channel_attention import LateCosineScores
 from export.forms.map_layers import PlanarNorm
 from export.forms.table import deployable
@@ -14,6 +13,7 @@ from export.forms.tracing import network_graph, trace
 from export.passes.shorten_sorts import shorten_sorts
 from networks.layers.common import ChannelNorm
 from networks.layers.histogram_attention import HistogramAttention
+from onnx_graphs import FLOAT, HALF, inputs_of, open_session
 from runtime import ParityError
 from runtime.bundle.choices import EXACT, LEAN, THOROUGH
 from runtime.frames import Size

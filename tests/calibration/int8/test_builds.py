@@ -193,13 +193,13 @@ def test_a_layer_that_is_exact_only_at_its_calibrated_range_bars_no_other(tmp_pa
 @pytest.mark.parametrize("name", ["removeweather", "dehazeformer"])
 def test_int8_graphs_of_the_real_networks_build(name, tmp_path, monkeypatch):
     from calibration.int8 import search
-    from export.pipeline.build import build
-    from export.pipeline.request import Request
+    from export.build import build
+    from export.request.request import Request
 
     # Seeded weights say nothing of the search, so it is cut to one method, and to blocks.
     monkeypatch.setattr(search, "METHODS", search.METHODS[:1])
     monkeypatch.setattr(search, "_group", lambda names: {"all": list(names)})
-    monkeypatch.setattr("export.pipeline.int8_frames._FOGGED_FOR_TRIALS", 1)
+    monkeypatch.setattr("export.candidates.int8_frames._FOGGED_FOR_TRIALS", 1)
     checkpoint = save(small(name), tmp_path / "a.safetensors")
     options = {"precision": "int8", "tensorrt": "rtx", "gate_frames": 1, "max_loss": 20}
     manifest = build(Request(tmp_path / "b", checkpoint, (SMALL,), **options)).bundle.manifest

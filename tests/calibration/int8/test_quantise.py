@@ -3,7 +3,6 @@ import pytest
 import torch
 from torch import nn
 
-from calibration.graphs import HALF, Builder, as_image, tidy
 from calibration.int8.equalisation import choose_divisors, equalise
 from calibration.int8.placement import boundaries, int8_layers, placement_faults
 from calibration.int8.statistics import Statistics, collect_statistics, input_range
@@ -14,6 +13,7 @@ from export.forms.tracing import trace
 from export.passes.classic_rules import classic_faults
 from export.passes.order import deployed_graph
 from export.passes.shorten_sorts import shorten_sorts
+from onnx_graphs import HALF, Builder, as_image, tidy
 from runtime.bundle.choices import EXACT
 from runtime.frames import Size
 from tests.helpers import SMALL, Function, noise, run_graph, small

@@ -8,9 +8,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from export.pipeline.build import build
-from export.pipeline.request import Request
-from export.pipeline.summary import summarise
+from export.build import build
+from export.request.request import Request
+from export.writing.summary import summarise
 from runtime.bundle.folder import Bundle
 from runtime.errors import BackendError, BundleError, ParityError
 from runtime.restorer import Restorer

@@ -7,7 +7,7 @@ from torch import nn
 from export.engines.builder import run_builder
 from export.engines.kernels import COPIES, PRODUCTS, SCATTERS, SORTS, read_log
 from export.engines.targets import toolchain_without_a_gpu
-from export.pipeline.estimate import EngineCost, Rates
+from export.writing.estimate import EngineCost, Rates
 from networks.architectures.dehazeformer import DehazeBlock, WindowAttention
 from networks.layers.common import Block, ChannelAttention, GatedFeedForward, conv
 from networks.layers.histogram_attention import HistogramAttention

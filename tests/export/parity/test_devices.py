@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import export
-from calibration.graphs import open_session
 from export.parity.emulated_devices import EmulatedDevice, emulated_devices
+from onnx_graphs import open_session
 from runtime.backends.checks import check_goldens
 from tests.export.passes.test_shorten_sorts import top_k_graph
 from tests.helpers import run_main, trained_checkpoint

@@ -7,11 +7,11 @@ from onnx.reference import ReferenceEvaluator
 
 from calibration.fp16.conversion import to_half
 from calibration.fp16.emulation import round_every_half
-from calibration.graphs import FLOAT, HALF, Builder, open_session, tidy
 from calibration.plan import Plan
 from export import build_bundle
 from export.passes.classic_rules import classic_faults
 from export.passes.order import deployed_graph
+from onnx_graphs import FLOAT, HALF, Builder, open_session, tidy
 from runtime import ModelError
 from tests.helpers import Function
 

@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from calibration.graphs import Builder, open_session, shape_of, tidy
 from export.passes.classic_rules import classic_faults
 from export.passes.group_top_k import group_top_k
 from export.passes.limits import sorts_in_series
 from export.passes.shorten_sorts import sorts
+from onnx_graphs import Builder, open_session, shape_of, tidy
 
 
 def grouped(length, k, largest=0):

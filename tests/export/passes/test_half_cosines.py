@@ -5,7 +5,6 @@ import torch.nn.functional as F
 from torch import nn
 
 from calibration.fp16.conversion import to_half
-from calibration.graphs import made_by
 from calibration.plan import Plan
 from export.forms.channel_attention import LateCosineScores
 from export.forms.map_layers import PlanarNorm
@@ -14,6 +13,7 @@ from export.passes.half_cosines import half_cosines
 from export.passes.order import deployed_graph
 from export.passes.value_limits import channel_limits
 from networks.layers.common import ChannelNorm, CosineScores, conv, depthwise
+from onnx_graphs import made_by
 from runtime.frames import Size
 from tests.helpers import Function, evaluate, relative_error, run_graph
 

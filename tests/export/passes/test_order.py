@@ -1,10 +1,10 @@
 import onnx_ir as ir
 import pytest
 
-from calibration.graphs import HALF
 from calibration.plan import Layer, Plan
 from export.forms.tracing import trace
 from export.passes import order
+from onnx_graphs import HALF
 from runtime.frames import Size
 from tests.helpers import Function, halve_red
 

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from calibration.graphs import Builder, constant_of, open_session, tidy
 from export.parity.sort_noise import HalfKeySorts
 from export.passes.classic_rules import classic_faults
 from export.passes.shorten_sorts import STABLE, shorten_sorts
+from onnx_graphs import Builder, constant_of, open_session, tidy
 
 
 def top_k_graph(shape, dtype, k, axis, descending):

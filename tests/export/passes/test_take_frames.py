@@ -3,11 +3,11 @@ import cv2
 import numpy as np
 import pytest
 
-from calibration.graphs import open_session
 from export.forms.tracing import trace
 from export.passes.classic_rules import classic_faults
 from export.passes.take_frames import take_frames
 from networks.architectures.compact import CompactConfig, CompactHistoformer
+from onnx_graphs import open_session
 from runtime import FrameError
 from runtime.bundle.formats import Formats
 from runtime.frames import Size

@@ -156,7 +156,7 @@ def test_what_the_builder_would_refuse_is_named_before_the_long_work(build, tmp_
     onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 19)], ir_version=9), tmp_path / "a.onnx")
     rounding = Function(lambda x: torch.fake_quantize_per_tensor_affine(x, 0.02, 0, -128, 127))
     with monkeypatch.context() as patch:
-        patch.setattr("export.pipeline.candidates.prepare_all_cases", None)
+        patch.setattr("export.build.prepare_all_cases", None)
         with pytest.raises(ModelError, match="DeformConv needs a plugin"):
             build(tmp_path / "a.onnx", target="rtx3090")
         with pytest.raises(ModelError, match="already quantised"):

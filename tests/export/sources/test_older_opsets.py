@@ -4,8 +4,8 @@ import onnx_ir as ir
 import pytest
 from onnx import helper, numpy_helper
 
-from calibration.graphs import open_session
 from export.sources.onnx_files import in_our_opset
+from onnx_graphs import open_session
 from runtime import ModelError
 
 IMAGE = {"x": np.random.default_rng(0).random((1, 1, 9, 12), np.float32)}

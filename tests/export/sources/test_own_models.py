@@ -14,7 +14,7 @@ import networks
 import weather
 from calibration.plan import read_plan
 from export.passes.shorten_sorts import sorts
-from export.pipeline.graph_files import load_graph
+from export.writing.graph_files import load_graph
 from networks import restore_frame
 from networks.layers.common import ChannelNorm
 from runtime import FairweatherError, ModelError, ParityError

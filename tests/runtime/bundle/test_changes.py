@@ -9,7 +9,7 @@ import torch
 
 from export.engines.finishing import finish_bundle
 from export.parity.reference import Reference
-from export.pipeline.staging import staged
+from export.writing.staging import staged
 from runtime import BundleError, FrameError, Restorer
 from runtime.bundle.folder import exclusive
 from runtime.bundle.formats import Formats

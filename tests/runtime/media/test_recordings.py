@@ -9,8 +9,8 @@ import pytest
 from PIL import Image
 
 import export
-from export.pipeline.job import prepare
-from export.pipeline.options import make_request, parse_keywords
+from export.request.job import prepare
+from export.request.options import make_request, parse_keywords
 from runtime import FrameError, Restorer
 from runtime.bundle.formats import Formats
 from runtime.media.sources import open_frames

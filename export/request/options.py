@@ -8,7 +8,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from export.pipeline.request import CHOICES, DEFAULT_GATE_FRAMES, MOST_GATE_FRAMES, Request, check_yuv_options
+from export.request.request import CHOICES, DEFAULT_GATE_FRAMES, MOST_GATE_FRAMES, Request, check_yuv_options
 from export.sources.conventions import Conventions, add_convention_arguments
 from runtime.arguments import add_topic_argument, positive_float
 from runtime.bundle.formats import Formats

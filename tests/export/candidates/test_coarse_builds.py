@@ -3,11 +3,11 @@ from dataclasses import replace
 
 import pytest
 
+from export.build import build
+from export.candidates import int8
 from export.forms.row_column_sorts import SurfaceCurve
-from export.pipeline.build import build
-from export.pipeline.candidates import Finder
-from export.pipeline.request import Request
-from export.pipeline.summary import summarise
+from export.request.request import Request
+from export.writing.summary import summarise
 from runtime import ParityError
 from runtime.bundle.choices import COARSE, LEAN
 from runtime.frames import Size
@@ -42,18 +42,18 @@ def test_when_it_fails_auto_says_why_and_how_to_earn_it(wrong_table, tmp_path):
 
 
 def test_asked_for_by_name_it_never_gives_way(wrong_table, tmp_path, monkeypatch):
-    monkeypatch.setattr(Finder, "_diagnose", lambda *_: (None, ""))
+    monkeypatch.setattr("export.candidates.judging.first_divergence", lambda *_: None)
     with pytest.raises(ParityError, match="the coarse graph fails the parity gate"):
         build_module(two_attentions(), tmp_path / "b", sort="coarse", **LARGE)
 
 
 def test_an_int8_plan_that_fails_only_on_it_still_builds(tmp_path, monkeypatch):
-    def gate_int8(self, lowered, plan, real=Finder._gate_int8):
-        if lowered.lowering.coarse:
+    def judge_int8(job, attempt, cases, real=int8.judge_int8):
+        if attempt.lowering.coarse:
             raise ParityError("too far")
-        return real(self, lowered, plan)
+        return real(job, attempt, cases)
 
-    monkeypatch.setattr(Finder, "_gate_int8", gate_int8)
+    monkeypatch.setattr(int8, "judge_int8", judge_int8)
     (plan := tmp_path / "plan.json").write_text('{"layers": {"layers.1.v/Conv": {"precision": "int8", "range": 2}}}')
     manifest = build_module(two_attentions(), tmp_path / "b", plan=plan, **LARGE).manifest
     assert (manifest.precision, manifest.sort) == ("int8", "sampled") and "too far" in manifest.passed_over["coarse"]

@@ -6,8 +6,8 @@ import shlex
 
 from calibration.int8.findings import FINDINGS, Findings
 from export.engines.targets import BOARDS
-from export.pipeline.estimate import describe_estimate
-from export.pipeline.request import Request
+from export.request.request import Request
+from export.writing.estimate import describe_estimate
 from runtime.bundle.folder import Bundle
 
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 
 import weather
-from export.pipeline.job import Job
+from export.request.job import Job
 from runtime.frames import Frame, Size
 from runtime.media.interface import SourceFrame
 from weather import Scene

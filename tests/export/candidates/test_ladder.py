@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from export.pipeline.attempts import Attempt, Leeway, more_careful, next_attempt
+from export.candidates.ladder import Leeway, Rung, more_careful, next_rung
 from runtime.bundle.choices import COARSE, EXACT, LEAN, THOROUGH
 
 ANY = Leeway(shuffling_ties=True, whole_rows=True, more_samples=True, exact_sorts=True, more_fp32=True)
@@ -12,10 +12,10 @@ SHARES = ["suspect", 0.1, 0.25, 0.5]
 
 
 def ladder(refusal, leeway, first=LEAN):
-    attempts = [Attempt(first)]
-    while following := next_attempt(attempts[-1], refusal, leeway):
-        attempts.append(following)
-    return attempts
+    rungs = [Rung(first)]
+    while following := next_rung(rungs[-1], refusal, leeway):
+        rungs.append(following)
+    return rungs
 
 
 @pytest.mark.parametrize(
@@ -27,24 +27,24 @@ def ladder(refusal, leeway, first=LEAN):
     ],
 )
 def test_each_step_is_more_careful_within_what_was_asked(leeway, lowerings, shares):
-    assert ladder(ELSEWHERE, leeway) == [*map(Attempt, lowerings), *(Attempt(lowerings[-1], x) for x in shares)]
+    assert ladder(ELSEWHERE, leeway) == [*map(Rung, lowerings), *(Rung(lowerings[-1], x) for x in shares)]
 
 
 def test_the_coarse_lowering_is_left_only_if_it_was_not_asked_for():
-    assert ladder(ELSEWHERE, ANY, COARSE) == [Attempt(COARSE), *ladder(ELSEWHERE, ANY)]
+    assert ladder(ELSEWHERE, ANY, COARSE) == [Rung(COARSE), *ladder(ELSEWHERE, ANY)]
     asked = ladder(ELSEWHERE, replace(ANY, whole_rows=False, exact_sorts=False), COARSE)
-    assert asked[1] == Attempt(THOROUGH.but(coarse=True)) and all(x.lowering.coarse for x in asked)
+    assert asked[1] == Rung(THOROUGH.but(coarse=True)) and all(x.lowering.coarse for x in asked)
     assert more_careful(asked[-1].lowering, ANY) == THOROUGH.but(shuffles_ties=True)
 
 
 def test_ties_are_shuffled_only_after_that_very_graph_failed_on_ties():
-    attempts = ladder(ON_TIES, ANY)
-    assert attempts[::2] == ladder(ELSEWHERE, ANY) == ladder(ON_TIES, replace(ANY, shuffling_ties=False))
-    assert attempts[1::2] == [replace(x, lowering=x.lowering.but(shuffles_ties=True)) for x in attempts[::2]]
+    rungs = ladder(ON_TIES, ANY)
+    assert rungs[::2] == ladder(ELSEWHERE, ANY) == ladder(ON_TIES, replace(ANY, shuffling_ties=False))
+    assert rungs[1::2] == [replace(x, lowering=x.lowering.but(shuffles_ties=True)) for x in rungs[::2]]
 
 
 def test_a_shuffle_that_did_not_mend_the_failure_is_dropped():
-    assert next_attempt(Attempt(LEAN.but(shuffles_ties=True)), ELSEWHERE, ANY) == Attempt(THOROUGH)
+    assert next_rung(Rung(LEAN.but(shuffles_ties=True)), ELSEWHERE, ANY) == Rung(THOROUGH)
 
 
 @pytest.mark.parametrize(

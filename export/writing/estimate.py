@@ -8,9 +8,9 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from calibration.graphs import name_of
 from calibration.layers import multiply_accumulates
 from export.engines.kernels import PRODUCTS, KernelList, list_kernels
+from onnx_graphs import name_of
 from runtime.bundle.folder import Bundle
 from runtime.bundle.manifest import Graph
 from runtime.errors import BackendError

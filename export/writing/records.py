@@ -10,12 +10,12 @@ from tqdm import tqdm
 
 from calibration.int8.findings import FINDINGS
 from calibration.layers import share_of_arithmetic
+from export.candidates.stages import Cases, Passed
 from export.parity.gate import ROOM_DEVICE, Case
 from export.parity.reference import explained
 from export.passes.classic_rules import tensorrt_faults
-from export.pipeline.graph_files import WEIGHTS, graph_file, save_graphs
-from export.pipeline.job import Job
-from export.pipeline.stages import Cases, Passed
+from export.request.job import Job
+from export.writing.graph_files import WEIGHTS, graph_file, save_graphs
 from networks import restore_frame
 from runtime.bundle.choices import Sort
 from runtime.bundle.folder import PLAN, write_manifest
@@ -50,7 +50,7 @@ def write_records(
         Candidate(
             name=name,
             precision=passed.precision,
-            lowering=passed.lowered.lowering,
+            lowering=passed.lowering,
             graphs=[_graph(size, files[name, size], cases[size], passed.goldens[size]) for size in job.sizes],
         )
         for name, passed in candidates.items()
@@ -73,8 +73,8 @@ def write_records(
         request_sha256=job.sha256(),
         target=job.request.target,
         precision=fastest.precision,
-        sort=fastest.lowered.lowering.sort,
-        lowering=fastest.lowered.lowering,
+        sort=fastest.lowering.sort,
+        lowering=fastest.lowering,
         passed_over=dict(passed_over),
         max_loss=job.max_loss,
         int8_share=share,

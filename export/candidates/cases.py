@@ -11,14 +11,19 @@ import numpy as np
 from export.parity import gate
 from export.parity.gate import Case
 from export.parity.reference import Reference
-from export.pipeline.job import Job
+from export.request.job import Job
 from runtime.errors import ModelError, ParityError
 from runtime.frames import Size
 
 logger = logging.getLogger("fairweather.export")
 
 
-def prepare_all_cases(job: Job, reference: Reference, size: Size) -> list[Case]:
+def prepare_all_cases(job: Job, reference: Reference) -> dict[Size, list[Case]]:
+    with job.stopwatch("reference"):
+        return {size: _cases_at(job, reference, size) for size in job.sizes}
+
+
+def _cases_at(job: Job, reference: Reference, size: Size) -> list[Case]:
     """The user's frames gate the build, and built-in ones are stored, unless the user asks to keep their own."""
     own, built_in = job.own_scenes(size), job.built_in_scenes(size)
     is_own = [not any(np.array_equal(scene.frame, other.frame) for other in built_in) for scene in own]

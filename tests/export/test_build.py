@@ -18,16 +18,16 @@ from torch import nn
 import networks
 import weather
 from calibration.plan import read_plan
+from export.build import build
 from export.engines.finishing import finish_bundle
 from export.forms.tone_curve import Lookup
 from export.parity import gate
 from export.parity.reference import Reference
 from export.passes.classic_rules import tensorrt_faults
-from export.pipeline import staging
-from export.pipeline.build import build
-from export.pipeline.graph_files import load_graph
-from export.pipeline.request import Request
-from export.pipeline.summary import summarise
+from export.request.request import Request
+from export.writing import staging
+from export.writing.graph_files import load_graph
+from export.writing.summary import summarise
 from networks.layers.common import ChannelNorm
 from networks.layers.histogram_attention import HistogramAttention
 from runtime import BundleError, FairweatherError, ParityError
@@ -262,7 +262,7 @@ def test_a_full_disk_leaves_the_old_bundle(checkpoint, tmp_path, monkeypatch):
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr("export.pipeline.records.write_manifest", full)
+    monkeypatch.setattr("export.writing.records.write_manifest", full)
     with pytest.raises(OSError, match="No space"):
         quick(checkpoint, tmp_path / "b", precision="fp16")
     assert snapshot(tmp_path / "b") == before

@@ -5,21 +5,20 @@ from __future__ import annotations
 import hashlib
 import logging
 import uuid
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from torch import nn
 
 import weather
 from calibration.frames import GATE_FRAMES, UserFrames
 from calibration.int8.budget import DEFAULT_MAX_LOSS
-from calibration.plan import Plan, PlanError, read_plan
+from calibration.plan import Plan, PlanError, precision_of, read_plan
 from export.code_hash import code_sha256
 from export.engines.targets import Toolchain, choose_toolchain
 from export.parity.gate import gate_scenes
 from export.parity.reference import Reference
-from export.pipeline.request import CAREFUL, DEFAULT_SIZE, MOST_GATE_FRAMES, Request, check_yuv_options
-from export.pipeline.stages import precision_of
-from export.pipeline.staging import existing_bundle
+from export.request.request import CAREFUL, DEFAULT_SIZE, MOST_GATE_FRAMES, Request, check_yuv_options
+from export.request.stopwatch import Stopwatch
 from export.sources.source import Source, open_source
 from export.sources.work_size import AtWorkSize
 from runtime.backends.table import TENSORRTS
@@ -44,6 +43,11 @@ class Job:
     toolchain: Toolchain | None
     frames: UserFrames | None
     plan: Plan | None
+    stopwatch: Stopwatch = field(default_factory=Stopwatch)
+
+    @property
+    def is_for_gpu(self) -> bool:
+        return self.request.target != "cpu"
 
     @property
     def max_loss(self) -> float | None:
@@ -96,7 +100,6 @@ def prepare(request: Request) -> Job:
         raise FairweatherError(f"--{'ground-truth' if request.ground_truth else 'keep-frames'} needs --frames")
     for size in request.sizes:
         request.formats.input_shape(size.checked())
-    existing_bundle(request.out)
     toolchain = choose_toolchain(request.target, request.tensorrt)
     plan = read_plan(request.plan) if request.plan else None
     precision = _precision(request, plan)

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from calibration.graphs import inputs_of
 from export.passes.limits import IR_VERSION
+from onnx_graphs import inputs_of
 from runtime.frames import Size
 
 WEIGHTS = "weights.bin"

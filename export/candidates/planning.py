@@ -1,36 +1,26 @@
-"""Feeding a build's frames to the calibration package, for the precision plans that it tries."""
+"""The FP16 plans that a build tries: which nodes stay in FP32."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import chain
 
 import numpy as np
 import onnx_ir as ir
-from tqdm import tqdm
 
 from calibration.fp16.conversion import is_float, unsafe_in_half
 from calibration.fp16.overflow import overflowing_nodes
-from calibration.graphs import block_of, name_of
-from calibration.int8.budget import Int8Budget
-from calibration.int8.search import Search
-from calibration.int8.statistics import collect_statistics
-from calibration.int8.trials import Probe, Trials
 from calibration.layers import multiply_accumulates, weight_layers
-from calibration.plan import REST_OF_BLOCK, Layer, Plan
-from export.parity.gate import Case, beside_result
-from export.parity.reference import Reference
-from export.passes.order import deployed_graph
-from export.pipeline.int8_frames import calibration_frames, trial_scenes
-from export.pipeline.job import Job
-from export.screening.trial_runs import runs_at
+from calibration.plan import REST_OF_BLOCK, Layer, Plan, check_plan
+from calibration.plan_upgrade import upgrade_plan
+from export.candidates.ladder import MoreFp32
+from export.parity.gate import Case
+from export.request.job import Job
+from onnx_graphs import block_of, name_of
 from runtime.frames import Size
 
 logger = logging.getLogger("fairweather.export")
-
-#: Plans are tried on crops of this size.
-_PROBE = Size(256, 192)
 
 
 def find_overflow(job: Job, models: Mapping[Size, ir.Model], cases: Mapping[Size, Sequence[Case]]) -> dict[str, float]:
@@ -57,6 +47,20 @@ def half_plan(models: Mapping[Size, ir.Model], overflow: Mapping[str, float]) ->
     return Plan(layers=layers).with_fp32(overflow)
 
 
+def users_plan(job: Job, models: Mapping[Size, ir.Model]) -> Plan:
+    """In the current format, once it is seen to fit these graphs."""
+    assert job.plan is not None
+    plan = upgrade_plan(job.plan, list(models.values()))
+    check_plan(plan, list(models.values()))
+    return plan
+
+
+def with_more_fp32(plan: Plan, model: ir.Model, more: MoreFp32, suspect: str | None) -> Plan:
+    if isinstance(more, float):
+        return with_fp32_start(plan, model, more)
+    return with_fp32_block(plan, model, suspect) if more == "suspect" and suspect else plan
+
+
 def with_fp32_block(plan: Plan, model: ir.Model, block: str) -> Plan:
     """The plan with a block, and all within it, in FP32."""
     return _with_fp32(plan, model, [x for x in _half_nodes(model) if f"{block_of(x)}.".startswith(f"{block}.")])
@@ -78,22 +82,3 @@ def _half_nodes(model: ir.Model) -> list[ir.Node]:
 def _with_fp32(plan: Plan, model: ir.Model, nodes: Sequence[ir.Node]) -> Plan:
     layers = weight_layers(model)
     return plan.with_fp32(name_of(node) if node.name in layers else block_of(node) + REST_OF_BLOCK for node in nodes)
-
-
-def search_int8(
-    job: Job, models: Mapping[Size, ir.Model], trace: Callable[[Size], ir.Model], reference: Reference, start: Plan
-) -> Search:
-    """Calibrates at the first size. The gate then judges the plan at every size."""
-    size = job.sizes[0]
-    statistics = collect_statistics(models[size], calibration_frames(job, size))
-    crop = Size(*map(min, size, _PROBE))
-    crop = crop if runs_at(job.network, crop) else size  # A user's own model may take only one size.
-    assert job.max_loss is not None
-    (usual, fogged), probes = trial_scenes(job, size, crop), list[Probe]()
-    for scene in tqdm([*usual, *fogged], desc="Reference on crops", unit="frame"):
-        restored, floor = reference.answer(scene.frame, scene.objects, is_built_in=job.frames is None)
-        scene = beside_result(scene, restored)
-        is_fogged = len(probes) >= len(usual)
-        probes.append(Probe(scene.frame, restored, floor, scene.clean, scene.objects, scene.hard, extreme=is_fogged))
-    trials = Trials(models[crop] if crop in models else trace(crop), deployed_graph, probes, Int8Budget(job.max_loss))
-    return Search(models[size], statistics, trials, start)

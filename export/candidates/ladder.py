@@ -1,4 +1,4 @@
-"""What a build tries next when the gate refuses a graph. The fastest comes first, and each step is more careful."""
+"""What a build tries next when the gate refuses a graph. The first rung is the fastest, and each is more careful."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _MORE_FP32: tuple[MoreFp32, ...] = ("nothing", "suspect", 0.1, 0.25, 0.5)
 
 
 @dataclass(frozen=True)
-class Attempt:
+class Rung:
     lowering: Lowering
     more_fp32: MoreFp32 = "nothing"
 
@@ -30,7 +30,7 @@ class Leeway:
     more_fp32: bool = False
 
 
-def next_attempt(refused: Attempt, refusal: Refusal, leeway: Leeway) -> Attempt | None:
+def next_rung(refused: Rung, refusal: Refusal, leeway: Leeway) -> Rung | None:
     """None when nothing is left to try.
 
     Shuffled ties cost time, so every step starts without them: a graph has them only if it fails without.
@@ -46,11 +46,11 @@ def next_attempt(refused: Attempt, refusal: Refusal, leeway: Leeway) -> Attempt 
     if lowering.samples and leeway.exact_sorts:
         return replace(refused, lowering=EXACT)
     if leeway.more_fp32 and (later := _MORE_FP32[_MORE_FP32.index(refused.more_fp32) + 1 :]):
-        return Attempt(lowering, later[0])
+        return Rung(lowering, later[0])
     return None
 
 
-def describe_step(refused: Attempt, following: Attempt) -> str:
+def describe_step(refused: Rung, following: Rung) -> str:
     if following.lowering.shuffles_ties:
         return "Shuffling ties before each sort"
     if refused.lowering.coarse and not following.lowering.coarse:

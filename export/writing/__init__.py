@@ -1,0 +1,1 @@
+"""Writing a bundle, whole or not at all, and telling the user what is in it."""
