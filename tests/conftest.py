@@ -15,6 +15,18 @@ def pytest_configure(config):
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # Test files run side by side.
 
 
+@pytest.fixture(scope="session", autouse=True)
+def shared_traces(tmp_path_factory):
+    from tests.shared_traces import share_traces
+
+    own = tmp_path_factory.getbasetemp()
+    folder = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "traces"
+    folder.mkdir(exist_ok=True)
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        share_traces(folder, monkeypatch)
+        yield
+
+
 @pytest.fixture(scope="session")
 def red_halver(tmp_path_factory):
     """Builds, once for each set of options, a bundle whose network halves red."""
