@@ -66,6 +66,7 @@ def read_page(path: Path, image: Image.Image) -> Page:
     """`image` is that file, opened and at the frame that is wanted."""
     bits = 16 if _has_16_bits(image) else 8
     samples = _deep_samples(path, image)
+    _scale_transparent_grey(image)
     image.load()  # What follows the pixels is read with them.
     info: dict[Any, Any] = {**image.info, "chunks": _png_chunks(path, image)}
     if samples is None:
@@ -225,6 +226,13 @@ def _deep_samples(path: Path, image: Any) -> NDArray[Any] | None:
 
         return None if getattr(image, "is_animated", False) else deep_picture(path, image.size)
     return None
+
+
+def _scale_transparent_grey(image: Any) -> None:
+    """Pillow scales a PNG's 2 or 4 bits to 8, but version 12 does not scale the grey that stands for transparent."""
+    if image.format == "PNG" and image.mode == "L" and "transparency" in image.info and image.tile:
+        white = {"L;2": 3, "L;4": 15}.get(image.tile[0].args, 255)
+        image.info["transparency"] = (image.info["transparency"] & white) * (255 // white)
 
 
 def _has_16_bits(image: Any) -> bool:
