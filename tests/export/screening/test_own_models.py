@@ -8,7 +8,6 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-import export
 from export.screening.own_models import screen_model
 from export.sources.conventions import Conventions
 from export.sources.source import open_source
@@ -20,15 +19,6 @@ from tests.helpers import SMALL, Function, noise, to_onnx
 def screen(model, size=SMALL, **conventions):
     source = open_source(model, Conventions(**conventions))
     screen_model(source, source.network, [size], set(conventions))
-
-
-@pytest.fixture
-def build(tmp_path):
-    def built(model, **options):
-        options = {"size": "64x48", "target": "cpu", "gate_frames": 1, **options}
-        return export.build_bundle(model, tmp_path / "bundle", **options)
-
-    return built
 
 
 class Keeping(nn.Module):

@@ -28,15 +28,6 @@ pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 IMAGE = torch.rand(1, 3, SMALL.height, SMALL.width, generator=torch.Generator().manual_seed(0))
 
 
-@pytest.fixture
-def build(tmp_path):
-    def built(model, **options):
-        options = {"size": "64x48", "target": "cpu", "gate_frames": 1, **options}
-        return export.build_bundle(model, tmp_path / "bundle", **options)
-
-    return built
-
-
 def restored(bundle, frame=None):
     with Restorer(bundle.path) as restore:
         return restore(noise() if frame is None else frame)
