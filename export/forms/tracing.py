@@ -19,11 +19,11 @@ from export.forms.row_column_sorts import SurfaceCurve
 from export.forms.sampled_attention import Curves
 from export.forms.table import FP32_MODULES, deployable
 from export.passes.order import LAYOUT, before_the_plan
-from export.passes.shorten_sorts import STABLE, long_sorts
+from export.passes.shorten_sorts import STABLE, long_sorts, sorts
 from export.sources.onnx_files import fold_constants
 from export.sources.onnx_network import DOMAIN, OnnxNetwork
 from export.sources.wrapper import own_name
-from onnx_graphs import block_of, inputs_of, name_outputs, reroute, shape_of, tidy
+from onnx_graphs import block_of, inputs_of, name_outputs, shape_of, tidy
 from runtime.bundle.choices import Lowering
 from runtime.frames import Size
 
@@ -62,9 +62,11 @@ def trace(module: nn.Module, size: Size) -> ir.Model:
     common.InlinePass()(model)
     for node in [node for node in model.graph if node.domain == DOMAIN]:
         _put_in(next(child for child in module.modules() if isinstance(child, OnnxNetwork)), node, model)
-    _name_nodes(
-        fold_constants(model), {name for name, child in module.named_modules() if isinstance(child, FP32_MODULES)}
-    )
+    fp32_modules = {name for name, child in module.named_modules() if isinstance(child, FP32_MODULES)}
+    in_fp32 = _name_nodes(fold_constants(model), fp32_modules)
+    _clear_exporters_metadata(model)
+    for node in in_fp32:
+        node.metadata_props[ALWAYS_FP32] = "1"
     return tidy(model)
 
 
@@ -72,9 +74,10 @@ def _put_in(network: OnnxNetwork, stand_in: ir.Node, model: ir.Model) -> None:
     (image,), graph = inputs_of(stand_in), model.graph
     inner = network.static(tuple(shape_of(image))).clone().graph
     nodes, weights, (result,) = list(inner), list(inner.initializers.values()), inner.outputs
-    reroute(inner.inputs[0].uses(), image)
-    result = image if result is inner.inputs[0] else result
+    if result is inner.inputs[0]:
+        result = image
     inner.outputs.clear()
+    inner.inputs[0].replace_all_uses_with(image)
     inner.initializers.clear()
     inner.remove(nodes)
     for value in (*weights, *(value for node in nodes for value in node.outputs)):
@@ -86,26 +89,33 @@ def _put_in(network: OnnxNetwork, stand_in: ir.Node, model: ir.Model) -> None:
     ir.convenience.replace_nodes_and_values(graph, stand_in, [stand_in], nodes, stand_in.outputs, [result])
 
 
-def _name_nodes(model: ir.Model, fp32_modules: set[str]) -> None:
+def _name_nodes(model: ir.Model, fp32_modules: set[str]) -> list[ir.Node]:
+    """Names each node "module/Operator", in place. Returns the nodes that lie within one of `fp32_modules`."""
     counts: Counter[str] = Counter()
-    block, marked = "network", False
+    in_fp32 = []
+    block, is_in_fp32 = "network", False
     for node in model.graph:
-        # A node that folding made has no scopes, and stays with the one before.
-        if text := node.metadata_props.get(SCOPES):
-            scopes = ast.literal_eval(text)[:-1]  # The last is the operator itself.
-            block = re.sub(r"[/\s]", "_", own_name(scopes[-1]) if scopes else "") or "network"
-            marked = not fp32_modules.isdisjoint(scopes)
+        # A node that constant folding made has no scopes, and counts as part of the module of the node before it.
+        listed_scopes = node.metadata_props.get(SCOPES)
+        if listed_scopes:
+            scopes = ast.literal_eval(listed_scopes)[:-1]  # The last is the operator itself.
+            innermost = own_name(scopes[-1]) if scopes else ""
+            block = re.sub(r"[/\s]", "_", innermost) or "network"
+            is_in_fp32 = not fp32_modules.isdisjoint(scopes)
         stem = f"{block}/{node.op_type}"
         node.name = f"{stem}_{counts[stem]}" if counts[stem] else stem
         counts[stem] += 1
         name_outputs(node)
-        is_stable = STABLE in node.metadata_props
-        node.metadata_props.clear()  # It holds stack traces, with this machine's paths.
-        node.doc_string = None
-        if marked:
-            node.metadata_props[ALWAYS_FP32] = "1"
-        if is_stable:
-            node.metadata_props[STABLE] = "1"
+        if is_in_fp32:
+            in_fp32.append(node)
+    return in_fp32
+
+
+def _clear_exporters_metadata(model: ir.Model) -> None:
+    """Removes the exporter's notes, whose stack traces hold this machine's paths. Stable sorts keep their mark."""
+    stable_sorts = [node for node in sorts(model) if STABLE in node.metadata_props]
+    common.ClearMetadataAndDocStringPass()(model)
     for value in (*model.graph.inputs, *model.graph.outputs, *model.graph.initializers.values()):
         value.metadata_props.clear()
-    model.graph.metadata_props.clear()
+    for node in stable_sorts:
+        node.metadata_props[STABLE] = "1"

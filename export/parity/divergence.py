@@ -76,7 +76,7 @@ def _block_ends(model: ir.Model) -> dict[str, str]:
 def _of_graph(model: ir.Model, ends: Mapping[str, str], frame: Frame) -> _Results:
     """A block whose result a pass has folded into the next is left out."""
     model = model.clone()
-    values = {value.name: value for node in model.graph for value in node.outputs}
+    values = ir.convenience.create_value_mapping(model.graph, include_subgraphs=False)
     found = {block: values[name] for block, name in ends.items() if name in values}
     for block, value in found.items():
         op = Builder(model.graph, f"{block}/sample")

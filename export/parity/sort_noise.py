@@ -42,8 +42,7 @@ class HalfKeySorts(SortWatcher):
             rounded = op.cast(op.cast(rounded, HALF), FLOAT) if rounds_keys and keys.dtype == FLOAT else rounded
             largest = node.attributes.get_int("largest", 1)
             order = op("Gather", visit, op.multiple(2, "TopK", rounded, node.inputs[1], axis=axis, largest=largest)[1])
-            outputs = [op("GatherElements", keys, order, axis=axis), order]
-            ir.convenience.replace_nodes_and_values(model.graph, node, [node], op.nodes, node.outputs, outputs)
+            op.replace(node, op("GatherElements", keys, order, axis=axis), order)
         return tidy(model)
 
     def _visit(self, length: int, stable: bool) -> Tensor:

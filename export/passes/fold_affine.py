@@ -1,4 +1,7 @@
-"""Conv1x1(g x + b; W, c) becomes Conv1x1(x; W diag(g), c + W b): a norm's weight and bias go into the next layer."""
+"""Conv1x1(g x + b; W, c) becomes Conv1x1(x; W diag(g), c + W b): a norm's weight and bias go into the next layer.
+
+The onnxscript rewriter has such a rule, but only for a scalar g and b.
+"""
 
 from __future__ import annotations
 
