@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -52,6 +52,11 @@ class Builder:
         result = self("Cast", value, to=int(dtype))
         result.type, result.shape = ir.TensorType(dtype), value.shape
         return result
+
+    def add_metadata(self, metadata: Mapping[str, str]) -> None:
+        """Adds these entries to the metadata of every node made so far."""
+        for node in self.nodes:
+            node.metadata_props.update(metadata)
 
     def replace(self, node: ir.Node, *results: ir.Value) -> None:
         """Puts the new nodes in the place of `node`, with `results` as its outputs."""

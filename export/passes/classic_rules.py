@@ -15,8 +15,9 @@ import onnx_ir as ir
 
 from calibration.int8.placement import placement_faults
 from export.passes.explicit_attributes import MUST_BE_LEFT_OUT, MUST_BE_STATED, lacks_kernel_shape
-from export.passes.limits import LONGEST_SORT, OPSET, POOLING_LIMIT, TENSOR_LIMIT
-from export.passes.shorten_sorts import long_sorts
+from export.passes.limits import LONGEST_SORT, OPSET, POOLING_LIMIT, TENSOR_LIMIT, top_k_takes_axis
+from export.passes.plain_operators import has_oversized_window, has_unsupported_axis
+from export.passes.shorten_sorts import axis_of, long_sorts
 from onnx_graphs import FLOAT, HALF, MOVES_DATA, constant_of, has_static_shapes, inputs_of, made_by, shape_of
 
 NOT_STATIC = "its shape is not static"
@@ -94,8 +95,7 @@ def faults_of(node: ir.Node, for_board: bool) -> Iterator[str]:
         if not at_edge or _FLOATS.isdisjoint((first.dtype, output.dtype)):
             yield "uint8 is only for the graph's inputs and outputs, cast to or from a float"
     if node.op_type == "TopK":
-        rank = len(shape_of(first))
-        if node.attributes.get_int("axis", -1) % rank < rank - 4:
+        if not top_k_takes_axis(axis_of(node), len(shape_of(first))):
             yield "TopK's axis must be among the last four"
         if not node.attributes.get_int("sorted", 1):
             yield "TopK must be sorted"
@@ -111,8 +111,7 @@ def faults_of(node: ir.Node, for_board: bool) -> Iterator[str]:
         yield "a scatter with a reduction needs a plugin"
     if node.op_type.startswith("Reduce") and any(constant_of(axes) is None for axes in inputs_of(node)[1:]):
         yield "a reduction's axes must be constant"
-    window = node.attributes.get_ints("kernel_shape", ())
-    if node.op_type.endswith("Pool") and len(window) == 2 and math.prod(window) >= POOLING_LIMIT:
+    if has_oversized_window(node):
         yield f"a pooling window holds fewer than {POOLING_LIMIT:,} values"
     if node.op_type == "LRN" and node.attributes.get_int("size") not in range(1, 16, 2):
         yield "LRN's size must be odd, and at most 15"
@@ -156,10 +155,8 @@ def _input_faults(node: ir.Node) -> Iterator[str]:
         yield "a scatter's indices cannot be longer than its data"
     if kind == "ReduceLogSumExp" and len(inputs_of(node)) > 1:
         yield "ReduceLogSumExp ignores its axes"
-    if kind in ("ArgMax", "ArgMin", "Hardmax"):
-        rank = len(shape_of(first))
-        if rank < 2 or node.attributes.get_int("axis", -1 if kind == "Hardmax" else 0) % rank < rank - 4:
-            yield f"{kind} needs two axes or more, and its own among the last four"
+    if has_unsupported_axis(node):
+        yield f"{kind} needs two axes or more, and its own among the last four"
 
 
 def _attribute_faults(node: ir.Node) -> Iterator[str]:

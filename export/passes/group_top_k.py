@@ -34,8 +34,8 @@ def group_top_k(model: ir.Model) -> ir.Model:
         largest = node.attributes.get_int("largest", 1)
         values, places = _top_k(op, keys, shape_of(keys), shape_of(node.outputs[0])[-1], largest)
         op.replace(node, values, op.cast(places, ir.DataType.INT64))
-        for new in op.nodes if node.name in in_fp32 else ():
-            new.metadata_props[ALWAYS_FP32] = "1"
+        if node.name in in_fp32:
+            op.add_metadata({ALWAYS_FP32: "1"})
     return tidy(model)
 
 

@@ -30,7 +30,6 @@ def half_instance_norms(model: ir.Model) -> ir.Model:
         # On a view of its own, or an engine would keep the first pass's FP32 copy of the map for it.
         flat, gain, offset = (op("Reshape", value, [*shape[:2], -1]) for value in (x, gain, offset))
         result = op("Reshape", op("Add", op("Mul", flat, gain), offset), shape)
-        for new in op.nodes:
-            new.metadata_props[ALWAYS_FP32] = "1"
+        op.add_metadata({ALWAYS_FP32: "1"})
         op.replace(node, result)
     return tidy(model)

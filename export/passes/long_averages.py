@@ -29,8 +29,7 @@ def long_averages(model: ir.Model) -> ir.Model:
         for axis, count in enumerate(window, start=2):
             total = _moving_sum(op, total, axis, shape_of(x)[axis], count)
         op.replace(node, op("Mul", total, op.constant(1 / math.prod(window), dtype_of(x))))
-        for new in op.nodes:  # A sum may not fit in FP16 where its mean does.
-            new.metadata_props[ALWAYS_FP32] = "1"
+        op.add_metadata({ALWAYS_FP32: "1"})  # A sum may not fit in FP16 where its mean does.
     return tidy(model)
 
 

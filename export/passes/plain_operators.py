@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 import onnx_ir as ir
 
-from export.passes.limits import POOLING_LIMIT
+from export.passes.limits import POOLING_LIMIT, top_k_takes_axis
 from onnx_graphs import Builder, constant_of, dtype_of, inputs_of, name_of, shape_of, tidy
 
 
@@ -20,10 +20,31 @@ def plain_operators(model: ir.Model) -> ir.Model:
         op = Builder(model.graph, name_of(node))
         result = _REWRITES[node.op_type](op, node)
         if result is not None:
-            for new in op.nodes:
-                new.metadata_props.update(node.metadata_props)
+            op.add_metadata(node.metadata_props)
             op.replace(node, result)
     return tidy(model)
+
+
+def has_unsupported_axis(node: ir.Node) -> bool:
+    """Whether it is an ArgMax, ArgMin or Hardmax that the parser cannot turn into a TopK, as it does with the others.
+
+    That TopK needs a tensor of two axes or more, and works along one of the last four.
+    """
+    if node.op_type not in ("ArgMax", "ArgMin", "Hardmax"):
+        return False
+    rank = len(shape_of(node.inputs[0]))
+    return rank < 2 or not top_k_takes_axis(_searched_axis(node), rank)
+
+
+def _searched_axis(node: ir.Node) -> int:
+    default = -1 if node.op_type == "Hardmax" else 0
+    return node.attributes.get_int("axis", default) % len(shape_of(node.inputs[0]))
+
+
+def has_oversized_window(node: ir.Node) -> bool:
+    """Whether it pools over a two-dimensional window of more values than TensorRT takes."""
+    window = node.attributes.get_ints("kernel_shape", ())
+    return node.op_type.endswith("Pool") and len(window) == 2 and math.prod(window) >= POOLING_LIMIT
 
 
 def _crop_and_pad(op: Builder, node: ir.Node) -> ir.Value | None:
@@ -64,27 +85,25 @@ def _log_sum_exp(op: Builder, node: ir.Node) -> ir.Value | None:
 
 
 def _on_three_axes(op: Builder, node: ir.Node) -> ir.Value | None:
-    """ArgMax and its kin are a TopK, which needs two axes or more, and takes only the last four."""
-    (x,) = inputs_of(node)
-    shape = shape_of(x)
-    axis = node.attributes.get_int("axis", -1 if node.op_type == "Hardmax" else 0) % len(shape)
-    if len(shape) >= 2 and axis >= len(shape) - 4:
+    """Runs an ArgMax, ArgMin or Hardmax along the middle axis of a view with three axes."""
+    if not has_unsupported_axis(node):
         return None
+    (x,) = inputs_of(node)
+    shape, axis = shape_of(x), _searched_axis(node)
     flattened = op("Reshape", x, [math.prod(shape[:axis]), shape[axis], -1])
     return op("Reshape", op.like(node, flattened, axis=1), shape_of(node.outputs[0]))
 
 
 def _columns_then_rows(op: Builder, node: ir.Node) -> ir.Value | None:
-    """For a pooling window that is too large, as one over a whole frame is."""
-    given = node.attributes
-    window = given.get_ints("kernel_shape", ())
-    if len(window) != 2 or math.prod(window) < POOLING_LIMIT or len(node.outputs) > 1:
+    """Pools along one axis at a time where the window is too large, as one over a whole frame is."""
+    if not has_oversized_window(node) or len(node.outputs) > 1:
         return None
     (x,) = inputs_of(node)
     for axis in (0, 1):
         along_one_axis = {}
         for name, neutral in (("kernel_shape", 1), ("strides", 1), ("dilations", 1), ("pads", 0)):
-            if values := given.get_ints(name):
+            values = node.attributes.get_ints(name)
+            if values:
                 along_one_axis[name] = [value if i % 2 == axis else neutral for i, value in enumerate(values)]
         x = op.like(node, x, **along_one_axis)
     return x
@@ -95,9 +114,13 @@ def _norm_of_magnitudes(op: Builder, node: ir.Node) -> ir.Value | None:
     return op.like(node, op("Abs", node.inputs[0])) if node.attributes.get_int("p", 2) % 2 else None
 
 
+def _skips_fourth_input(node: ir.Node) -> bool:
+    return len(node.inputs) >= 5 and node.inputs[3] is None
+
+
 def _with_axes(op: Builder, node: ir.Node) -> ir.Value | None:
-    """For a Slice that has steps, and leaves its axes out."""
-    if len(node.inputs) < 5 or node.inputs[3] is not None:
+    """States the axes of a Slice that has steps and no axes."""
+    if not _skips_fourth_input(node):
         return None
     x, starts, ends, steps = inputs_of(node)
     axes = op.constant(np.arange(shape_of(starts)[0]), dtype_of(starts))
@@ -105,8 +128,8 @@ def _with_axes(op: Builder, node: ir.Node) -> ir.Value | None:
 
 
 def _with_bias(op: Builder, node: ir.Node) -> ir.Value | None:
-    """For a DeformConv that has a mask, and leaves its bias out."""
-    if len(node.inputs) < 5 or node.inputs[3] is not None:
+    """Gives a bias of zeros to a DeformConv that has a mask and no bias."""
+    if not _skips_fourth_input(node):
         return None
     x, weights, offsets, mask = inputs_of(node)
     return op.like(node, x, weights, offsets, op.constant(np.zeros(shape_of(weights)[0]), dtype_of(x)), mask)

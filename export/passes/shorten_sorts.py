@@ -5,7 +5,7 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from export.passes.columnsort import Sorter
-from export.passes.limits import LONGEST_SORT
+from export.passes.limits import LONGEST_SORT, top_k_takes_axis
 from onnx_graphs import Builder, constant_of, inputs_of, name_of, tidy
 from runtime.errors import ModelError
 
@@ -26,8 +26,8 @@ def shorten_sorts(model: ir.Model, limit: int = LONGEST_SORT) -> ir.Model:
     for node in sorts(model):
         node.attributes["sorted"] = ir.AttrInt64("sorted", 1)
         shape = inputs_of(node)[0].shape
-        too_deep = shape is not None and axis_of(node) < len(shape) - 4
-        if _k(node) > limit or too_deep or STABLE in node.metadata_props:
+        has_unsupported_axis = shape is not None and not top_k_takes_axis(axis_of(node), len(shape))
+        if _k(node) > limit or has_unsupported_axis or STABLE in node.metadata_props:
             _replace(node, limit)
     return tidy(model)
 

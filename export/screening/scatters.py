@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import numpy as np
 import onnx_ir as ir
 
 import weather
+from export.screening.trial_runs import noise_frame
 from onnx_graphs import FLOAT, Builder, as_image, inputs_of, name_of, open_session, tidy
 from runtime.frames import Size
 
@@ -32,8 +32,8 @@ def clashing_scatters(model: ir.Model, size: Size) -> list[str]:
         model.graph.outputs.append(op("Greater", op("ReduceMax", lost), allowed))
         model.graph.insert_after(node, op.nodes)
     session = open_session(tidy(model))
-    noise = np.random.default_rng(0).integers(256, size=(size.height, size.width, 3), dtype=np.uint8)
-    runs = [session.run(None, as_image(frame))[1:] for frame in (weather.ordinary_scenes(*size)[0].frame, noise)]
+    frames = [weather.ordinary_scenes(*size)[0].frame, noise_frame(size)]
+    runs = [session.run(None, as_image(frame))[1:] for frame in frames]
     return [name_of(node) for node, *verdicts in zip(scatters, *runs, strict=True) if any(verdicts)]
 
 

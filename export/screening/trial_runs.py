@@ -22,9 +22,13 @@ SMALL = Size(192, 128)
 _ROUND_SIDES, _PRIMES = (256, 336, 400, 448, 480, 512, 576, 640, 768), (2, 3, 5, 7)
 
 
+def noise_frame(size: Size) -> Frame:
+    """A frame of random pixels, the same every time."""
+    return np.random.default_rng(0).integers(256, size=(size.height, size.width, 3), dtype=np.uint8)
+
+
 def run_on_noise(network: nn.Module, size: Size) -> Frame:
-    """The same noise every time."""
-    frame = np.random.default_rng(0).integers(256, size=(size.height, size.width, 3), dtype=np.uint8)
+    frame = noise_frame(size)
     with explained(frame):
         return restore_frame(network, frame)
 

@@ -17,6 +17,7 @@ from export.screening.trial_runs import SMALL, runs_at
 from export.sources.adapter import Adapted
 from export.sources.conventions import Conventions
 from networks import restore_frame
+from onnx_graphs import as_image
 from runtime.bundle.parity import psnr
 from runtime.errors import FairweatherError, ModelError
 from runtime.frames import Size, enlarge
@@ -117,7 +118,7 @@ def _unclipped(network: Adapted, scenes: Sequence[weather.Scene]) -> tuple[NDArr
     """The frames and the results, with 0 for black and 1 for white: a row for each channel."""
     taken, results = [], []
     for scene in scenes:
-        image = torch.from_numpy(scene.frame).permute(2, 0, 1)[None].contiguous() / 255
+        image = torch.from_numpy(as_image(scene.frame)["image"])
         with explained(scene.frame), torch.inference_mode():
             result = network(image)
         scale = result.shape[2] // image.shape[2]
