@@ -34,6 +34,7 @@ def producer_of(value: ir.Value) -> ir.Node:
 
 
 def made_by(value: ir.Value | None, *op_types: str) -> ir.Node | None:
+    """The node that gives `value`, if it is one of these operators."""
     node = None if value is None else value.producer()
     return node if node is not None and node.op_type in op_types else None
 
@@ -43,6 +44,7 @@ def attributes_of(node: ir.Node) -> dict[str, Any]:
 
 
 def inputs_of(node: ir.Node) -> list[ir.Value]:
+    """A node's inputs, without the optional ones that it leaves empty."""
     return [value for value in node.inputs if value is not None]
 
 
@@ -61,6 +63,7 @@ def has_static_shapes(node: ir.Node) -> bool:
 
 
 def constant_of(value: ir.Value | None) -> NDArray[Any] | None:
+    """The value as an array, if it is a constant."""
     tensor = None if value is None else ir.convenience.get_const_tensor(value)
     return None if tensor is None else tensor.numpy()
 

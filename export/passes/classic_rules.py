@@ -1,7 +1,8 @@
 """What classic TensorRT 10.3 to 11 refuses. TensorRT-RTX takes more, so a build there does not prove one here.
 
 A board builds its engine later, so its graphs must also obey the rules of the oldest parser, JetPack 6's. Those come
-from the source of onnx-tensorrt 10.2, and its release notes since. Some are of nodes that it takes, and misreads.
+from the source of onnx-tensorrt 10.2, and its release notes since. Some rules forbid nodes that it accepts but computes
+wrongly.
 """
 
 from __future__ import annotations
@@ -47,9 +48,9 @@ _TAKES = {
     "Cast": _NUMBERS | {_BOOL, _UINT8},
     "DequantizeLinear": frozenset({_INT8}),
 }
-#: JetPack 6's parser applies a layer that takes only floats within these.
+#: JetPack 6's parser builds these from layers that take only floats.
 _FLOATS_ON_A_BOARD = frozenset({"IsNaN", "Mean", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "Relu"})
-#: The input that it needs as a constant: its place, and its name.
+#: For each operator, the index and name of the input that JetPack 6's parser needs as a constant.
 _CONSTANT_INPUT = {
     "CumSum": (1, "axis"),
     "OneHot": (1, "depth"),
@@ -77,6 +78,7 @@ def classic_faults(model: ir.Model, for_board: bool) -> list[str]:
 
 
 def faults_of(node: ir.Node, for_board: bool) -> Iterator[str]:
+    """The rules that one node breaks. `for_board` adds those of JetPack 6."""
     if node.domain or node.op_type not in _TAKES:
         yield f"{node.op_type} is not among the operators known to build"
         return
@@ -91,7 +93,9 @@ def faults_of(node: ir.Node, for_board: bool) -> Iterator[str]:
     if len(shape_of(output)) > 8:
         yield "a tensor has at most 8 axes"
     if _UINT8 in (first.dtype, output.dtype):
-        at_edge = first.is_graph_input() if first.dtype == _UINT8 else output.is_graph_output() and not output.uses()
+        is_cast_in = first.dtype == _UINT8
+        is_final_output = output.is_graph_output() and not output.uses()
+        at_edge = first.is_graph_input() if is_cast_in else is_final_output
         if not at_edge or _FLOATS.isdisjoint((first.dtype, output.dtype)):
             yield "uint8 is only for the graph's inputs and outputs, cast to or from a float"
     if node.op_type == "TopK":
@@ -128,9 +132,17 @@ def needs_fp32_on_a_board(node: ir.Node) -> bool:
     if node.op_type == "IsInf":
         return not (given.get_int("detect_negative", 1) and given.get_int("detect_positive", 1))
     if node.op_type in _RECURRENT:
-        initial_states = (*node.inputs, None, None, None, None)[5 : 7 if node.op_type == "LSTM" else 6]
-        return any(state is None for state in initial_states)
+        # The initial states follow the first five inputs: the hidden state, and in an LSTM the cell's too.
+        needed = 2 if node.op_type == "LSTM" else 1
+        stated = [state for state in node.inputs[5 : 5 + needed] if state is not None]
+        return len(stated) < needed
     return node.op_type in ("Celu", "Mean", "MeanVarianceNormalization")
+
+
+def _is_computed(node: ir.Node, index: int) -> bool:
+    """Whether the node has this input, and it is no constant."""
+    value = node.inputs[index] if index < len(node.inputs) else None
+    return value is not None and constant_of(value) is None
 
 
 def _input_faults(node: ir.Node) -> Iterator[str]:
@@ -144,13 +156,16 @@ def _input_faults(node: ir.Node) -> Iterator[str]:
     if kind not in _MAY_SKIP_AN_INPUT and any(value is None for value in node.inputs):
         yield f"{kind} cannot leave an input empty"
     if kind in _CONSTANT_INPUT:
-        place, name = _CONSTANT_INPUT[kind]
-        if any(value is not None and constant_of(value) is None for value in node.inputs[place : place + 1]):
+        index, name = _CONSTANT_INPUT[kind]
+        if _is_computed(node, index):
             yield f"{kind}'s {name} must be constant"
-    if kind in ("BatchNormalization", "LayerNormalization", "MaxPool") and any(x.name for x in node.outputs[1:]):
+    has_more_outputs = any(output.name for output in node.outputs[1:])
+    if kind in ("BatchNormalization", "LayerNormalization", "MaxPool") and has_more_outputs:
         yield f"{kind} gives only its first output"
-    if kind == "Pad" and (pads := constant_of(node.inputs[1])) is not None and pads.min() < 0:
-        yield "a pad cannot be negative"
+    if kind == "Pad":
+        pads = constant_of(node.inputs[1])
+        if pads is not None and pads.min() < 0:
+            yield "a pad cannot be negative"
     if kind == "ScatterElements" and any(np.greater(shape_of(node.inputs[1]), shape_of(first))):
         yield "a scatter's indices cannot be longer than its data"
     if kind == "ReduceLogSumExp" and len(inputs_of(node)) > 1:
@@ -181,13 +196,14 @@ def _attribute_faults(node: ir.Node) -> Iterator[str]:
         if given.get_int("layout") or given.get_int("input_forget"):
             yield f"{kind} takes neither the batch as its first axis nor coupled gates"
         for name in ("activations", "activation_alpha", "activation_beta"):
-            values, count = list(given[name].value) if name in given else [], _RECURRENT[kind]
+            values = list(given[name].value) if name in given else []
+            count = _RECURRENT[kind]
             if given.get_string("direction") == "bidirectional" and values[:count] != values[count:]:
                 yield f"{kind}'s two directions must have the same {name}"
 
 
 def _window_faults(node: ir.Node) -> Iterator[str]:
-    """Of convolutions and pooling."""
+    """The rules for convolutions and pooling."""
     kind, given = node.op_type, node.attributes
     if kind not in ("AveragePool", "Conv", "ConvTranspose", "DeformConv", "LpPool", "MaxPool"):
         return
@@ -209,7 +225,7 @@ def _window_faults(node: ir.Node) -> Iterator[str]:
         added = np.array(given.get_ints("output_padding", (0,) * len(sides)))
         if "output_shape" in given and any(reach + added + 1 < shape_of(node.outputs[0])[2:]):
             yield "ConvTranspose's output_shape cannot need a negative pad before the map"
-        has_computed_bias = any(constant_of(bias) is None for bias in inputs_of(node)[2:])
+        has_computed_bias = _is_computed(node, 2)
         if has_computed_bias and any(added > pads[len(sides) :]):
             yield "ConvTranspose leaves a computed bias out of its output_padding"
 
@@ -227,7 +243,7 @@ def _resize_faults(node: ir.Node) -> Iterator[str]:
     last_axes = {"linear": 3, "cubic": 2}.get(mode)
     if last_axes and shape_of(node.inputs[0])[:-last_axes] != shape_of(node.outputs[0])[:-last_axes]:
         yield f"a {mode} Resize works only on the last {last_axes} axes"
-    if "axes" in given and any(value is not None and constant_of(value) is None for value in node.inputs[2:3]):
+    if "axes" in given and _is_computed(node, 2):
         yield "Resize takes axes only with constant scales"
 
 
@@ -242,8 +258,11 @@ def _einsum_faults(node: ir.Node) -> Iterator[str]:
         first, _, last = term.partition("...")
         if len(set(first + last)) < len(first + last):
             yield "Einsum takes no diagonal"
+        # The letters before an ellipsis name the first axes, and those after it the last.
         shape = shape_of(value)
-        for letter, length in (*zip(first, shape, strict=False), *zip(last[::-1], shape[::-1], strict=False)):
+        leading = zip(first, shape, strict=False)
+        trailing = zip(reversed(last), reversed(shape), strict=False)
+        for letter, length in (*leading, *trailing):
             lengths[letter].add(length)
     if any(len(found) > 1 for found in lengths.values()):
         yield "Einsum does not broadcast"

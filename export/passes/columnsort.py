@@ -23,7 +23,7 @@ from onnx_graphs import Builder
 class _Layout:
     columns: int
     rows: int
-    #: Comparisons, roughly.
+    #: The number of comparisons, roughly.
     cost: float
 
 
@@ -35,6 +35,7 @@ def _cost(length: int, limit: int) -> float:
 
 @cache
 def _layout(length: int, limit: int) -> _Layout:
+    """The cheapest grid that holds `length` values and meets columnsort's conditions."""
     layouts = []
     for columns in range(2, round(length ** (1 / 3)) + 3):
         step = math.lcm(columns, 2)
@@ -63,37 +64,50 @@ class Sorter:
             return self._exchange_and_sort(keys, length - self.limit)
 
         layout = _layout(length, self.limit)
-        s, r = layout.columns, layout.rows
-        if padding := s * r - length:
+        columns, rows = layout.columns, layout.rows
+        padding = columns * rows - length
+        if padding:
             keys = op("Pad", keys, [0, 0, 0, padding], op.constant(self._last_value(), self.dtype))
 
-        keys, order = self.sort(op("Reshape", keys, [-1, r]), r)
-        order = op("Add", op("Reshape", order, [-1, s, r]), op.constant(r * np.arange(s)[:, None], np.int32))
-        for grid in ([-1, r, s], [-1, s, r]):
-            keys, order = (op("Transpose", op("Reshape", x, grid), perm=[0, 2, 1]) for x in (keys, order))
-            keys, order = self._sort_runs(keys, order, r, s * r)
+        # Sort the columns. Then deal the values out and sort, and undo the deal and sort.
+        keys, order = self.sort(op("Reshape", keys, [-1, rows]), rows)
+        order = op("Reshape", order, [-1, columns, rows])
+        order = op("Add", order, op.constant(rows * np.arange(columns)[:, None], np.int32))
+        for grid in ([-1, rows, columns], [-1, columns, rows]):
+            keys = op("Transpose", op("Reshape", keys, grid), perm=[0, 2, 1])
+            order = op("Transpose", op("Reshape", order, grid), perm=[0, 2, 1])
+            keys, order = self._sort_runs(keys, order, rows, columns * rows)
 
-        cuts = [r // 2, (s - 1) * r, r // 2]
-        key_parts, order_parts = (op.multiple(3, "Split", x, cuts, axis=1) for x in (keys, order))
-        keys, order = self._sort_runs(key_parts[1], order_parts[1], r, cuts[1])
-        keys = op("Concat", key_parts[0], keys, key_parts[2], axis=1)
-        order = op("Concat", order_parts[0], order, order_parts[2], axis=1)
+        # Sort once more, half a column along. The first and the last half column are in place already.
+        middle_length = (columns - 1) * rows
+        cuts = [rows // 2, middle_length, rows // 2]
+        first_keys, keys, last_keys = op.multiple(3, "Split", keys, cuts, axis=1)
+        first_order, order, last_order = op.multiple(3, "Split", order, cuts, axis=1)
+        keys, order = self._sort_runs(keys, order, rows, middle_length)
+        keys = op("Concat", first_keys, keys, last_keys, axis=1)
+        order = op("Concat", first_order, order, last_order, axis=1)
         if padding:
             return op("Slice", keys, [0], [length], [1]), self._drop_padding(order, length, padding)
         return keys, order
 
     def break_ties(self, keys: ir.Value, order: ir.Value, length: int) -> ir.Value:
-        """The order of sorted rows, with equal values by index: a second sort, by (run of equal values, index)."""
-        op, whole = self.op, ir.DataType.INT64
-        pair = (op("Slice", keys, [start], [start + length - 1], [1]) for start in (0, 1))
-        run = op("Pad", op.cast(op("Not", op("Equal", *pair)), ir.DataType.INT32), [0, 1, 0, 0])
-        for step in (1 << bit for bit in range((length - 1).bit_length())):  # A running sum: CumSum is a loop.
+        """Reorders `order` so that equal keys come by index. It sorts again, by (run of equal keys, index)."""
+        op = self.op
+        previous = op("Slice", keys, [0], [length - 1], [1])
+        following = op("Slice", keys, [1], [length], [1])
+        starts_a_run = op.cast(op("Not", op("Equal", previous, following)), ir.DataType.INT32)
+        # Number the runs by a cumulative sum, in doubling steps: TensorRT would run CumSum as a loop.
+        run = op("Pad", starts_a_run, [0, 1, 0, 0])
+        step = 1
+        while step < length:
             run = op("Add", run, op("Pad", op("Slice", run, [0], [length - step], [1]), [0, step, 0, 0]))
-        rank = op("Add", op("Mul", op.cast(run, whole), [length]), op.cast(order, whole))
+            step *= 2
+        rank = op("Add", op("Mul", op.cast(run, ir.DataType.INT64), [length]), op.cast(order, ir.DataType.INT64))
         _, moves = Sorter(op, False, np.dtype(np.int64), self.limit).sort(rank, length)
         return op("GatherElements", order, moves, axis=1)
 
     def _exchange_and_sort(self, keys: ir.Value, excess: int) -> tuple[ir.Value, ir.Value]:
+        """Sorts rows of `limit + excess` values in one round, where the excess is at most the limit."""
         op, limit = self.op, self.limit
         head, rest = op.multiple(2, "Split", keys, [limit, excess], axis=1)
         last, places = op.multiple(2, "TopK", head, [excess], axis=-1, largest=int(not self.descending), sorted=1)
@@ -106,11 +120,11 @@ class Sorter:
             return front, op("Where", swap, own, other)
 
         head_order = self._down_the_rows(np.arange(limit), like=rest_order)
-        parts = zip(
-            exchanged(head, last, rest), exchanged(head_order, last_order, rest_order), (limit, excess), strict=True
-        )
-        front, back = (self._sort_runs(part, order, length, length) for part, order, length in parts)
-        return op("Concat", front[0], back[0], axis=1), op("Concat", front[1], back[1], axis=1)
+        head, rest = exchanged(head, last, rest)
+        head_order, rest_order = exchanged(head_order, last_order, rest_order)
+        head, head_order = self._sort_runs(head, head_order, limit, limit)
+        rest, rest_order = self._sort_runs(rest, rest_order, excess, excess)
+        return op("Concat", head, rest, axis=1), op("Concat", head_order, rest_order, axis=1)
 
     def _down_the_rows(self, row: NDArray[np.int64], like: ir.Value) -> ir.Value:
         """`row`, once for each row of `like`. It is broadcast, since the number of rows may not be known."""
@@ -118,11 +132,13 @@ class Sorter:
         return self.op("Add", zeros, self.op.constant(row, np.int32))
 
     def _sort_runs(self, keys: ir.Value, order: ir.Value, run: int, length: int) -> tuple[ir.Value, ir.Value]:
+        """Sorts each `run` neighbouring keys by themselves, and their order with them. Gives rows of `length`."""
         keys, moves = self.sort(self.op("Reshape", keys, [-1, run]), run)
         order = self.op("GatherElements", self.op("Reshape", order, [-1, run]), moves, axis=1)
         return self.op("Reshape", keys, [-1, length]), self.op("Reshape", order, [-1, length])
 
     def _last_value(self) -> float:
+        """The value that sorts behind all others, for padding."""
         if self.dtype.kind == "f":
             return -math.inf if self.descending else math.inf
         return np.iinfo(self.dtype).min if self.descending else np.iinfo(self.dtype).max
@@ -134,6 +150,5 @@ class Sorter:
         # Padding has the largest indices, so both lists begin with those that must be exchanged.
         suspects, places = op.multiple(2, "TopK", kept, [padding], axis=-1, largest=1, sorted=1)
         strays, _ = op.multiple(2, "TopK", cut, [padding], axis=-1, largest=0, sorted=1)
-        return op(
-            "ScatterElements", kept, places, op("Where", op("Less", suspects, boundary), suspects, strays), axis=1
-        )
+        replacements = op("Where", op("Less", suspects, boundary), suspects, strays)
+        return op("ScatterElements", kept, places, replacements, axis=1)

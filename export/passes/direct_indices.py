@@ -10,11 +10,12 @@ _INDEX_TYPES = (ir.DataType.INT32, ir.DataType.INT64)
 
 
 def direct_indices(model: ir.Model) -> ir.Model:
-    """In place."""
+    """Removes, in place, the casts between integer types in front of gathers and scatters."""
     for node in model.graph:
-        while node.op_type in ("Gather", "GatherElements", "ScatterElements"):
-            cast = made_by(node.inputs[1], "Cast")
-            if cast is None or inputs_of(cast)[0].dtype not in _INDEX_TYPES:
-                break
+        if node.op_type not in ("Gather", "GatherElements", "ScatterElements"):
+            continue
+        cast = made_by(node.inputs[1], "Cast")
+        while cast is not None and inputs_of(cast)[0].dtype in _INDEX_TYPES:
             node.replace_input_with(1, cast.inputs[0])
+            cast = made_by(cast.inputs[0], "Cast")
     return tidy(model)

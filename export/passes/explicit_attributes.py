@@ -1,4 +1,4 @@
-"""Each attribute is spelt so that JetPack 6's parser reads it as ONNX does. No node computes anything else for it."""
+"""Spells each attribute so that JetPack 6's parser reads it as ONNX defines it. No result changes."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ import onnx_ir as ir
 
 from onnx_graphs import constant_of, inputs_of, shape_of
 
-#: ONNX's defaults, where that parser has others.
+#: Attributes with their defaults in ONNX. That parser assumes other defaults, so they must be written out.
 MUST_BE_STATED = {"Trilu": ("upper", 1), "RoiAlign": ("sampling_ratio", 0)}
-#: ONNX's defaults, where that parser refuses or misreads them when they are written out.
+#: Attributes with their defaults in ONNX. That parser refuses or misreads these when they are written out.
 MUST_BE_LEFT_OUT = {"ScatterND": ("reduction", "none"), "GridSample": ("mode", "linear")}
 
 
@@ -44,7 +44,7 @@ def lacks_kernel_shape(node: ir.Node) -> bool:
 
 
 def _in_lower_case(equation: str) -> str:
-    """The letters keep their order, which gives the result's axes where the equation does not."""
+    """Renames an Einsum's letters. Their alphabetical order is kept: with no "->", it orders the result's axes."""
     letters = sorted(set(filter(str.isalpha, equation)))
     if equation == equation.lower() or len(letters) > len(string.ascii_lowercase):
         return equation

@@ -17,8 +17,15 @@ MOST_IN_SERIES = 8
 
 
 def serial_sorts(model: ir.Model) -> list[ir.Node]:
-    last_axis = [x for x in sorts(model) if x.graph is model.graph and axis_of(x) == len(shape_of(x.inputs[0])) - 1]
-    return [x for x in last_axis if _is_serial(shape_of(x.inputs[0])[-1], shape_of(x.outputs[0])[-1])]
+    """The TopKs that grouping speeds up: those that keep a few values of a long last axis."""
+    found = []
+    for node in sorts(model):
+        if node.graph is not model.graph:  # Subgraphs are left alone.
+            continue
+        shape = shape_of(node.inputs[0])
+        if axis_of(node) == len(shape) - 1 and _is_serial(shape[-1], shape_of(node.outputs[0])[-1]):
+            found.append(node)
+    return found
 
 
 def _is_serial(length: int, k: int) -> bool:
@@ -39,17 +46,26 @@ def group_top_k(model: ir.Model) -> ir.Model:
     return tidy(model)
 
 
+def _group_size(length: int, k: int) -> int:
+    """A size near sqrt(length / k), which sorts the fewest values. One that divides the length spares a copy."""
+    ideal = round(math.sqrt(length / k))
+    sizes = range(max(2, ideal * 2 // 3), ideal * 3 // 2 + 1)
+    dividing = [size for size in sizes if length % size == 0]
+    return min(dividing or sizes, key=lambda size: abs(size - ideal))
+
+
 def _top_k(op: Builder, keys: ir.Value, shape: tuple[int, ...], k: int, largest: int) -> tuple[ir.Value, ir.Value]:
+    """The k best values along the last axis, and their indices as int32."""
     *rows, length = shape
     if not _is_serial(length, k):
         values, places = op.multiple(2, "TopK", keys, [k], axis=-1, largest=largest, sorted=1)
         return values, op.cast(places, ir.DataType.INT32)
 
-    # A group is every so-many-th value. A size that leaves none over saves a copy.
-    ideal = round(math.sqrt(length / k))
-    size = min(range(max(2, ideal * 2 // 3), ideal * 3 // 2 + 1), key=lambda x: (length % x > 0, abs(x - ideal)))
+    # Group g holds the values at g, g + groups, g + 2 groups, and so on.
+    size = _group_size(length, k)
     groups, left_over = divmod(length, size)
-    grouped = op("Reshape", op("Slice", keys, [0], [size * groups], [-1]) if left_over else keys, [*rows, size, groups])
+    in_groups = op("Slice", keys, [0], [size * groups], [-1]) if left_over else keys
+    grouped = op("Reshape", in_groups, [*rows, size, groups])
     best = op("ReduceMax" if largest else "ReduceMin", grouped, [-2], keepdims=0)
     _, winners = _top_k(op, best, (*rows, groups), k, largest)
 

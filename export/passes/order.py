@@ -42,9 +42,10 @@ LAYOUT = "fairweather.layout"
 
 class Pass(NamedTuple):
     rewrite: Callable[[ir.Model], ir.Model]
-    #: What holds after it, and the function that finds the nodes for which it does not.
+    #: What must hold after the rewrite, in words.
     ensures: str
-    exceptions: Callable[[ir.Model], Sequence[ir.Node]]
+    #: Finds the nodes for which it does not hold.
+    find_violations: Callable[[ir.Model], Sequence[ir.Node]]
 
 
 def _without_shapes(model: ir.Model) -> list[ir.Node]:
@@ -56,7 +57,7 @@ def _keeping_shapes(rewrite: Callable[[ir.Model], ir.Model]) -> Pass:
 
 
 def before_the_plan(model: ir.Model) -> ir.Model:
-    """In place, on a traced graph. A pass here that renames a layer needs a new plan format."""
+    """Prepares a traced graph for planning, in place. A pass here that renames a layer needs a new plan format."""
     return _run(
         model,
         Pass(shorten_sorts, f"no TopK keeps more than {LONGEST_SORT} values", long_sorts),
@@ -66,29 +67,40 @@ def before_the_plan(model: ir.Model) -> ir.Model:
 
 
 def deployed_graph(model: ir.Model, plan: Plan | None) -> ir.Model:
-    """A copy as it ships under a plan, or in FP32 with none. All that judges or scores a plan runs this graph."""
+    """A copy of the graph as it ships under a plan, or in FP32 with none. The gate and the INT8 search both run it."""
     for_cpu = model.metadata_props.get(LAYOUT) == "cpu"
     exact_rewrites = [
-        *map(_keeping_shapes, (plain_operators, explicit_attributes)),
+        _keeping_shapes(plain_operators),
+        _keeping_shapes(explicit_attributes),
         Pass(group_top_k, f"no TopK of a few values takes over {MOST_IN_SERIES} sorts in series", serial_sorts),
-        *map(_keeping_shapes, (direct_indices, fold_affine, split_convolutions)),
-        *map(_keeping_shapes, (share_reductions, long_averages) if for_cpu else (pad_in_place,)),
+        _keeping_shapes(direct_indices),
+        _keeping_shapes(fold_affine),
+        _keeping_shapes(split_convolutions),
     ]
+    half_rewrites = [_keeping_shapes(half_cosines)]
+    if for_cpu:
+        exact_rewrites += [_keeping_shapes(share_reductions), _keeping_shapes(long_averages)]
+    else:
+        exact_rewrites.append(_keeping_shapes(pad_in_place))
+        half_rewrites.append(_keeping_shapes(half_instance_norms))
     if plan is None:
         return _run(model.clone(), *exact_rewrites)
-    in_fp32 = {*plan.in_fp32(model), *map(name_of, filter(needs_fp32_on_a_board, model.graph))}
+
+    in_fp32 = set(plan.in_fp32(model)) | {name_of(node) for node in model.graph if needs_fp32_on_a_board(node)}
     return _run(
         model.clone(),
         Pass(partial(quantise, plan=plan), "the plan's INT8 layers are quantised", partial(unquantised, plan=plan)),
         Pass(partial(mark_fp32, names=in_fp32), "the plan's FP32 nodes stay in FP32", partial(unmarked, names=in_fp32)),
         *exact_rewrites,
-        *map(_keeping_shapes, (half_cosines,) if for_cpu else (half_cosines, half_instance_norms)),
+        *half_rewrites,
         Pass(to_half, "each node has one precision, and marked arithmetic is in FP32", mistyped_nodes),
     )
 
 
 def _run(model: ir.Model, *passes: Pass) -> ir.Model:
     for step in passes:
-        if nodes := step.exceptions(model := step.rewrite(model)):
-            raise ir.passes.PostconditionError(f"{nodes[0].name} breaks a pass's promise that {step.ensures}")
+        model = step.rewrite(model)
+        violations = step.find_violations(model)
+        if violations:
+            raise ir.passes.PostconditionError(f"{violations[0].name} breaks a pass's promise that {step.ensures}")
     return model

@@ -19,40 +19,66 @@ _LARGE = 1 << 22
 
 
 def pad_in_place(model: ir.Model) -> ir.Model:
-    """In place."""
+    """Rewrites, in place, each Pad of height and width that reflects or repeats the edge."""
     for node in list(model.graph):
-        mode = node.attributes.get_string("mode", "constant") if node.op_type == "Pad" else None
-        pads = constant_of(node.inputs[1]) if mode in ("reflect", "edge") and not any(node.inputs[3:]) else None
-        if pads is None or len(pads) != 8 or pads.min() < 0 or pads[[0, 1, 4, 5]].any():
+        widths = _border_widths(node)
+        if widths is None:
             continue
-        op, x = Builder(model.graph, name_of(node)), inputs_of(node)[0]
-        (top, left, bottom, right), shape = pads[[2, 3, 6, 7]].tolist(), shape_of(x)
-        rows = np.pad(np.arange(shape[2]), (top, bottom), "reflect" if mode == "reflect" else "edge")
-        columns = np.pad(np.arange(shape[3]), (left, right), "reflect" if mode == "reflect" else "edge")
-        layer = made_by(x, "Conv")
-        if layer and is_pointwise(layer) and shape_of(layer.inputs[0])[2:] == shape[2:] and math.prod(shape) >= _LARGE:
-            places = rows[:, None] * shape[3] + columns
-            middle = places[top : top + shape[2]]
-            borders = [places[:top], middle[:, :left], middle[:, left + shape[3] :], places[top + shape[2] :]]
-            above, before, after, below = _at_pixels(op, layer, borders)
-            result = op("Concat", *above, op("Concat", *before, x, *after, axis=3), *below, axis=2)
-        else:
-            result = op("Gather", op("Gather", x, rows.tolist(), axis=2), columns.tolist(), axis=3)
+        op = Builder(model.graph, name_of(node))
+        result = _padded(op, node, *widths)
         for new in op.nodes:
-            new.metadata_props.update(node.metadata_props if new.op_type != "Conv" else {})
+            if new.op_type != "Conv":  # Those have the metadata of the layer that they copy.
+                new.metadata_props.update(node.metadata_props)
         op.replace(node, result)
     return tidy(model)
 
 
+def _border_widths(node: ir.Node) -> list[int] | None:
+    """Top, left, bottom and right, if the node is such a Pad."""
+    if node.op_type != "Pad" or node.attributes.get_string("mode") not in ("reflect", "edge"):
+        return None
+    names_axes = any(node.inputs[3:])
+    pads = constant_of(node.inputs[1])
+    if names_axes or pads is None or len(pads) != 8 or pads.min() < 0:
+        return None
+    pads_batch_or_channels = pads[[0, 1, 4, 5]].any()
+    return None if pads_batch_or_channels else pads[[2, 3, 6, 7]].tolist()
+
+
+def _padded(op: Builder, node: ir.Node, top: int, left: int, bottom: int, right: int) -> ir.Value:
+    features = inputs_of(node)[0]
+    shape = shape_of(features)
+    height, width = shape[2:]
+    # For each row and column of the result, the one of the input that it repeats.
+    reflects = node.attributes.get_string("mode") == "reflect"
+    rows = np.pad(np.arange(height), (top, bottom), "reflect" if reflects else "edge")
+    columns = np.pad(np.arange(width), (left, right), "reflect" if reflects else "edge")
+
+    layer = made_by(features, "Conv")
+    is_per_pixel = layer is not None and is_pointwise(layer) and shape_of(layer.inputs[0])[2:] == (height, width)
+    if layer is None or not is_per_pixel or math.prod(shape) < _LARGE:
+        return op("Gather", op("Gather", features, rows.tolist(), axis=2), columns.tolist(), axis=3)
+
+    places = rows[:, None] * width + columns
+    middle = places[top : top + height]
+    borders = [places[:top], middle[:, :left], middle[:, left + width :], places[top + height :]]
+    above, before, after, below = _at_pixels(op, layer, borders)
+    return op("Concat", *above, op("Concat", *before, features, *after, axis=3), *below, axis=2)
+
+
 def _at_pixels(op: Builder, layer: ir.Node, strips: list[NDArray[np.int64]]) -> list[list[ir.Value]]:
-    """The layer's result on each strip of pixels; nothing for an empty one."""
-    x, *weights = inputs_of(layer)
-    batch, channels = shape_of(x)[:2]
+    """Runs the layer on each strip of flat pixel indices. Gives a list for each: its result, or nothing if empty."""
+    source, *weights = inputs_of(layer)
+    batch, channels = shape_of(source)[:2]
     places = op.constant(np.concatenate([strip.ravel() for strip in strips]), np.int32)
-    pixels, start, results = op("Gather", op("Reshape", x, [batch, channels, -1]), places, axis=2), 0, []
+    pixels = op("Gather", op("Reshape", source, [batch, channels, -1]), places, axis=2)
+    results: list[list[ir.Value]] = []
+    start = 0
     for strip in strips:
-        own = op("Slice", pixels, [start], [start := start + strip.size], [2])
-        results.append(
-            [op.like(layer, op("Reshape", own, [batch, channels, *strip.shape]), *weights)] if strip.size else []
-        )
+        own = op("Slice", pixels, [start], [start + strip.size], [2])
+        start += strip.size
+        if strip.size:
+            results.append([op.like(layer, op("Reshape", own, [batch, channels, *strip.shape]), *weights)])
+        else:
+            results.append([])
     return results

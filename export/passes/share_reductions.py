@@ -13,9 +13,10 @@ from onnx_graphs import Builder, constant_of, name_of, shape_of, tidy
 def share_reductions(model: ir.Model) -> ir.Model:
     """In place."""
     for node in model.graph:
-        axes = constant_of(node.inputs[-1]) if node.op_type in ("ReduceMean", "ReduceSum") else None
-        if axes is None or axes.tolist() != [1] or not node.attributes.get_int("keepdims", 1):
+        if node.op_type not in ("ReduceMean", "ReduceSum") or not node.attributes.get_int("keepdims", 1):
             continue
-        if shape_of(node.inputs[0])[0] == 1:
-            node.replace_input_with(1, Builder(model.graph, f"{name_of(node)}/shared").constant([0, 1], "int64"))
+        axes = constant_of(node.inputs[-1])
+        if axes is not None and axes.tolist() == [1] and shape_of(node.inputs[0])[0] == 1:
+            op = Builder(model.graph, f"{name_of(node)}/shared")
+            node.replace_input_with(1, op.constant([0, 1], "int64"))
     return tidy(model)

@@ -39,11 +39,15 @@ def axis_of(node: ir.Node) -> int:
 
 
 def _k(node: ir.Node) -> int:
+    """How many values a TopK keeps."""
     k = constant_of(node.inputs[1])
-    return int(k.item()) if k is not None else _length(node, node.outputs[0], "the number of values that it keeps")
+    if k is not None:
+        return int(k.item())
+    return _length(node, node.outputs[0], "the number of values that it keeps")
 
 
 def _length(node: ir.Node, value: ir.Value, what: str) -> int:
+    """The length of `value` along the TopK's axis. `what` names it in the error, if it is not known."""
     length = None if value.shape is None else value.shape[node.attributes.get_int("axis", -1)]
     if not isinstance(length, int):
         raise ModelError(f"{node.name} cannot be lowered: {what} is not fixed by the shapes of the model's inputs")
@@ -57,20 +61,26 @@ def _replace(node: ir.Node, limit: int) -> None:
     op = Builder(graph, name_of(node))
     sorter = Sorter(op, bool(node.attributes.get_int("largest", 1)), keys.dtype.numpy(), limit)
 
-    axis, swap = axis_of(node), list(range(len(keys.shape)))
+    # The sorter takes the rows of a matrix, so the sorted axis goes last, and back again afterwards.
+    axis = axis_of(node)
+    swap = list(range(len(keys.shape)))
     swap[axis], swap[-1] = swap[-1], swap[axis]
 
-    def swap_axes(x: ir.Value) -> ir.Value:
-        return x if axis == len(swap) - 1 else op("Transpose", x, perm=swap)
+    def swap_axes(value: ir.Value) -> ir.Value:
+        return value if axis == len(swap) - 1 else op("Transpose", value, perm=swap)
 
-    values, order = sorter.sort(op("Reshape", last := swap_axes(keys), [-1, length]), length)
+    swapped_keys = swap_axes(keys)
+    values, order = sorter.sort(op("Reshape", swapped_keys, [-1, length]), length)
     if STABLE in node.metadata_props and length > 1:
         order = sorter.break_ties(values, order, length)
     if keys.shape.is_static():
-        shape = op.constant([*(keys.shape.numpy()[i] for i in swap[:-1]), k], "int64")
+        other_lengths = [keys.shape.numpy()[other] for other in swap[:-1]]
+        shape = op.constant([*other_lengths, k], "int64")
     else:
-        shape = op("Concat", op("Slice", op("Shape", last), [0], [-1]), [k], axis=0)
-    values, order = (
-        swap_axes(op("Reshape", op("Slice", x, [0], [k], [1]) if k < length else x, shape)) for x in (values, order)
-    )
-    op.replace(node, values, op.cast(order, ir.DataType.INT64))
+        shape = op("Concat", op("Slice", op("Shape", swapped_keys), [0], [-1]), [k], axis=0)
+
+    def as_output(rows: ir.Value) -> ir.Value:
+        first_k = op("Slice", rows, [0], [k], [1]) if k < length else rows
+        return swap_axes(op("Reshape", first_k, shape))
+
+    op.replace(node, as_output(values), op.cast(as_output(order), ir.DataType.INT64))
