@@ -12,7 +12,8 @@ class LateCosineScores(nn.Module):
     """Divides the small matrix of products by the norms, in place of the two long maps."""
 
     def forward(self, q: Tensor, k: Tensor, temperature: Tensor) -> Tensor:
-        q_norm, k_norm = (x.norm(dim=-1, keepdim=True).clamp(min=1e-12) for x in (q, k))
+        q_norm = q.norm(dim=-1, keepdim=True).clamp(min=1e-12)
+        k_norm = k.norm(dim=-1, keepdim=True).clamp(min=1e-12)
         return q @ k.transpose(-2, -1) / q_norm / k_norm.transpose(-2, -1) * temperature
 
 
@@ -28,8 +29,11 @@ class MergedChannelAttention(nn.Module):
     def forward(self, x: Tensor, context: Tensor | None = None) -> Tensor:
         channels = x.shape[1]
         k, v = self.kv_dwconv(self.kv(x if context is None else context)).chunk(2, dim=1)
-        q, k = (part.reshape(self.heads, channels // self.heads, -1) for part in (self.q_dwconv(self.q(x)), k))
+        by_head = (self.heads, channels // self.heads, -1)
+        q = self.q_dwconv(self.q(x)).reshape(by_head)
+        k = k.reshape(by_head)
         projection = self.project_out.weight.reshape(channels, self.heads, -1).permute(1, 2, 0)
-        mixing = (self.scores(q, k, self.temperature).softmax(-1).transpose(1, 2) @ projection).flatten(0, 1)
-        # As a convolution it reads v in the engine's own layout, and takes the residual sum with it.
+        attention = self.scores(q, k, self.temperature).softmax(-1)
+        mixing = (attention.transpose(1, 2) @ projection).flatten(0, 1)
+        # Apply the matrix as a 1x1 convolution: an engine then reads v in its own layout, and fuses the residual sum.
         return F.conv2d(v, mixing.T[..., None, None], self.project_out.bias)

@@ -15,7 +15,7 @@ from runtime.bundle.choices import Lowering
 
 
 class SoftmaxPlusOne(nn.Module):
-    """exp(S) / (1 + sum exp(S)). As a softmax over a padded row, an engine would store it in FP32 half way."""
+    """exp(S) / (1 + sum exp(S)), written out. For a softmax over a padded row, an engine would store an FP32 copy."""
 
     def forward(self, scores: Tensor) -> Tensor:
         largest = scores.amax(-1, keepdim=True).clamp(min=0)
@@ -37,24 +37,31 @@ class ExactAttention(HistogramPaths):
         self.softmax, self.project_out = SoftmaxPlusOne(), source.project_out
 
     def forward(self, x: Tensor, norm: nn.Module | None = None) -> Tensor:
-        """With the `norm` that comes first, it normalises each half of the channels in the kernel that reads it."""
+        """Applies the block's `norm` too, if given. An engine can then fuse it into each half's first kernel."""
         halves = [x.shape[1] // 2, x.shape[1] - x.shape[1] // 2]
-        # Cut channels-last, which makes an engine store the halves before the norm's FP32 arithmetic and not after.
+        # Split channels-last. That makes an engine store the halves before the norm's FP32 arithmetic, not after it.
         parts = [part.permute(0, 3, 1, 2) for part in x.permute(0, 2, 3, 1).split(halves, dim=3)]
         first, second = parts if norm is None else norm(x, parts)
-        stride = stride_for(x.shape[2], x.shape[3]) if self.coarse else 1
-        first, unsort = self.coarse.sort(first, stride) if self.coarse and stride > 1 else sort_whole(first, parts[0])
+        stride = stride_for(x.shape[2], x.shape[3])
+        if self.coarse and stride > 1:
+            first, unsort = self.coarse.sort(first, stride)
+        else:
+            first, unsort = sort_whole(first, spare=parts[0])
         out = self.project_out(self.mix(torch.cat([first, second], dim=1)).reshape(x.shape))
         first, second = out.split(halves, dim=1)
         return torch.cat([unsort(first), second], dim=1)
 
     def mix(self, x: Tensor) -> Tensor:
-        """From the map with its rows and columns sorted to the product of the two paths, in pixel order."""
+        """Takes the map with its rows and columns sorted, and gives the product of the two paths in pixel order."""
         v, order = self._sort(self.v_dwconv(self.v(x)).flatten(2))
-        # One kernel gathers all four, unless they are too large for one tensor.
+        # Put both paths' q and k in v's order: in one gather, unless the four are too large for one tensor.
         qk = self.qk_dwconv(self.qk(x))
-        maps = [part.view(-1, *v.shape[1:]) for part in ([qk] if qk.numel() < TENSOR_LIMIT else qk.chunk(4, dim=1))]
-        q1, k1, q2, k2 = (x for part in maps for x in part.gather(2, order.expand_as(part)).split(1))
+        pieces = [qk] if qk.numel() < TENSOR_LIMIT else qk.chunk(4, dim=1)
+        stacks = [piece.view(-1, *v.shape[1:]) for piece in pieces]
+        in_order: list[Tensor] = []
+        for stack in stacks:
+            in_order += stack.gather(2, order.expand_as(stack)).split(1)
+        q1, k1, q2, k2 = in_order
         product = self.path(q1, k1, v, bin_wise=True) * self.path(q2, k2, v, bin_wise=False)
         return product.scatter(2, order, product)
 
@@ -63,11 +70,14 @@ class ExactAttention(HistogramPaths):
         return self.softmax(self.scores(self.cut(q, bin_wise), self.cut(k, bin_wise), temperature))
 
     def cut(self, x: Tensor, bin_wise: bool) -> Tensor:
-        """With the batch and the heads as one axis: only then does an engine normalise a row in one kernel."""
+        """Merges the batch and the heads into one axis. Only then does an engine normalise a row in one kernel."""
         return super().cut(x, bin_wise).flatten(0, 1)
 
     def _sort(self, v: Tensor) -> tuple[Tensor, Tensor]:
-        """Sorts each channel, after any shuffle. Unshuffled, a flat region's ranks follow its rows, and paint bands."""
+        """Sorts each channel, after a fixed shuffle if one is asked for.
+
+        Without the shuffle, the ranks in a flat region follow its rows, and the attention paints faint bands there.
+        """
         if not self.shuffles_ties:
             v, order = v.sort(dim=2)
             return v, order.int()
@@ -77,6 +87,8 @@ class ExactAttention(HistogramPaths):
 
 
 class HistogramBlock(Block):
+    """A block that hands its first norm to its attention, which applies it."""
+
     def __init__(self, source: Block) -> None:
         nn.Module.__init__(self)
         for name, child in source.named_children():

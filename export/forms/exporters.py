@@ -46,13 +46,17 @@ _Exporter = Callable[[nn.Module, Size], ir.Model]
 
 
 def export_module(module: nn.Module, size: Size) -> ir.Model:
+    """Takes PyTorch's new exporter. For a user's module, it falls back on the older one where that does better."""
     for chatty in ("torch.onnx", "onnxscript"):
         logging.getLogger(chatty).setLevel(logging.ERROR)
-    if all(isinstance(x.wrapped, Network | OnnxNetwork) for x in module.modules() if isinstance(x, Adapted)):
+    adapted = [child.wrapped for child in module.modules() if isinstance(child, Adapted)]
+    is_all_our_code = all(isinstance(network, Network | OnnxNetwork) for network in adapted)
+    if is_all_our_code:
         return _explaining(_new_exporter, module, size)
     newer = None
     try:
-        if not _selects_by_value(newer := _in_a_child(_new_exporter, module, size)):
+        newer = _in_a_child(_new_exporter, module, size)
+        if not _selects_by_value(newer):
             return newer
         refusal = "PyTorch exports it with shapes that depend on the pixels"
     except ModelError as error:
@@ -74,18 +78,19 @@ def _selects_by_value(model: ir.Model) -> bool:
 
 
 def name_scopes(nodes: list[ir.Node]) -> None:
-    """From the names that the older exporter gives: "/body/body.0/conv/Conv" is in body.0.conv."""
+    """Gives nodes the SCOPES that the older exporter puts in their names: "/body/body.0/conv/Conv" is body.0.conv's."""
     for node in nodes:
         path: list[str] = []
         for part in filter(None, (node.name or "").split("/")[:-1]):
-            atoms = part.split(".")  # A numbered module repeats the end of its parent's path.
-            repeated = next((n for n in range(len(atoms) - 1, 0, -1) if path[-n:] == atoms[:n]), 0)
-            path += atoms[repeated:]
+            atoms = part.split(".")
+            # The name of a numbered module, such as body.0, repeats the end of its parent's path.
+            overlaps = [count for count in range(1, len(atoms)) if path[-count:] == atoms[:count]]
+            path += atoms[max(overlaps, default=0) :]
         node.metadata_props.setdefault(SCOPES, repr([".".join(path), node.op_type]))
 
 
 def _sort_with_stable(self: TReal, stable: bool, dim: int = -1, descending: bool = False) -> tuple[TReal, INT64]:
-    """Translates a sort that names `stable`, which the exporter cannot, and marks it if it is."""
+    """Translates a sort with a `stable` argument, which the exporter cannot do, and marks the TopK of a stable one."""
     found: Any = op.TopK(self, op.Gather(op.Shape(self), [dim]), axis=dim, largest=descending)  # type: ignore[type-var]
     if stable:
         producer_of(found[0]).metadata_props[STABLE] = "1"
@@ -116,7 +121,7 @@ def _new_exporter(module: nn.Module, size: Size) -> ir.Model:
 
 
 class _Decisions(TorchDispatchMode):
-    """Each number that a model takes out of a tensor, to branch on or to compute with, and where."""
+    """Records each Python number that a model takes out of a tensor, as `.item()` or an `if` does, and where."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -125,28 +130,42 @@ class _Decisions(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **kwargs or {})
         if isinstance(result, int | float):
-            self.taken.append((repr(result), place_in(list(traceback.walk_stack(None))[::-1])))
+            outermost_first = reversed(list(traceback.walk_stack(None)))
+            self.taken.append((repr(result), place_in(outermost_first)))
         return result
 
 
-def _older_exporter(module: nn.Module, size: Size) -> ir.Model:
-    """It records one run, so whatever the model decided from that run's pixels would hold for every frame."""
-    image, runs = torch.rand(1, 3, size.height, size.width, generator=torch.Generator().manual_seed(0)), []
+def _check_decisions(module: nn.Module, image: torch.Tensor) -> None:
+    """Refuses a model that decides differently on this image, black and white.
+
+    The older exporter records one run, so what the model decided from that run's pixels would hold for every frame.
+    """
+    runs = []
     for frame in (image, torch.zeros_like(image), torch.ones_like(image)):
         with _Decisions() as decisions:
             copy_of(module)(frame)
         runs.append(decisions.taken)
-    if changing := [taken for taken in zip(*runs, strict=False) if len(set(taken)) > 1]:
-        raise ModelError(f"what the model decides from the pixels{changing[0][0][1]} would be frozen; use torch.where")
+    for in_each_run in zip(*runs, strict=False):
+        if len(set(in_each_run)) > 1:
+            _, place = in_each_run[0]
+            raise ModelError(f"what the model decides from the pixels{place} would be frozen; use torch.where")
+
+
+def _older_exporter(module: nn.Module, size: Size) -> ir.Model:
+    image = torch.rand(1, 3, size.height, size.width, generator=torch.Generator().manual_seed(0))
+    _check_decisions(module, image)
     if any(isinstance(child, torch.jit.ScriptModule) for child in module.modules()):
-        module = torch.jit.trace(module, image, check_trace=False)  # Or it refuses to call that child.
-    torch.onnx.export(module, (image,), content := io.BytesIO(), dynamo=False, **_NAMES)  # type: ignore[arg-type]
+        # The exporter refuses to call a TorchScript child, unless the whole module is TorchScript.
+        module = torch.jit.trace(module, image, check_trace=False)
+    content = io.BytesIO()
+    torch.onnx.export(module, (image,), content, dynamo=False, **_NAMES)  # type: ignore[arg-type]
     model = ir.from_proto(onnx.load_from_string(content.getvalue()))
     name_scopes(list(model.graph))
     return fix_shapes(model, {"image": image.shape})
 
 
 def _explaining(exporter: _Exporter, module: nn.Module, size: Size) -> ir.Model:
+    """Runs the exporter, and turns a failure into a ModelError that gives its root cause and its place in the model."""
     try:
         with warnings.catch_warnings(), torch.no_grad():
             warnings.simplefilter("ignore")
@@ -154,38 +173,55 @@ def _explaining(exporter: _Exporter, module: nn.Module, size: Size) -> ir.Model:
     except MemoryError:
         raise
     except Exception as error:  # The exporters' errors share no base class, and the user's code runs within them.
-        causes: list[BaseException] = [error]
-        while (cause := causes[-1].__cause__) and not isinstance(causes[-1], ModelError):
-            causes.append(cause)
+        causes = _causes_of(error)
         reason = str(causes[-1]).strip().partition("\n")[0]
         if isinstance(causes[-1], ModelError):
             raise ModelError(reason) from error
-        place = next(filter(None, map(place_of, reversed(causes))), "") or _place_of_node(causes)
-        raise ModelError(f"PyTorch cannot export it{place}: {reason}") from error
+        raise ModelError(f"PyTorch cannot export it{_place_of_failure(causes)}: {reason}") from error
 
 
-def _place_of_node(causes: list[BaseException]) -> str:
-    """An operator with no translation fails after the model has run. Its node remembers where it came from."""
-    frames = (frame for cause in causes for frame, _ in traceback.walk_tb(cause.__traceback__))
-    nodes = [node for frame in frames if isinstance(node := frame.f_locals.get("node"), torch.fx.Node)]
-    return place_of_traced(nodes[-1].meta) if nodes else ""
+def _causes_of(error: BaseException) -> list[BaseException]:
+    """The error and the chain of its causes, down to the root or to the first ModelError."""
+    causes = [error]
+    while error.__cause__ is not None and not isinstance(error, ModelError):
+        error = error.__cause__
+        causes.append(error)
+    return causes
+
+
+def _place_of_failure(causes: list[BaseException]) -> str:
+    for cause in reversed(causes):
+        place = place_of(cause)
+        if place:
+            return place
+    # An operator with no translation fails after the model has run, so no traceback passes through the model.
+    # The node that the exporter was working on says where it came from.
+    last_node = None
+    for cause in causes:
+        for frame, _ in traceback.walk_tb(cause.__traceback__):
+            node = frame.f_locals.get("node")
+            if isinstance(node, torch.fx.Node):
+                last_node = node
+    return "" if last_node is None else place_of_traced(last_node.meta)
 
 
 def _in_a_child(exporter: _Exporter, module: nn.Module, size: Size) -> ir.Model:
-    """By a fork, since a module need not be picklable."""
+    """Runs the exporter in a child process. The child is forked, since a module need not be picklable."""
     with tempfile.TemporaryDirectory() as folder:
         graph, refusal = Path(folder, "graph.onnx"), Path(folder, "refusal")
         with warnings.catch_warnings(), _no_garbage_collection():
-            warnings.simplefilter("ignore", DeprecationWarning)  # Of threads, which the child leaves alone.
-            if (child := os.fork()) == 0:
+            # Python warns of forking a process that has threads. The child does not use them.
+            warnings.simplefilter("ignore", DeprecationWarning)
+            child = os.fork()
+            if child == 0:
                 gc.freeze()  # Collecting a session of ONNX Runtime would wait for threads that the child lacks.
         if child == 0:
             status = 1
             try:
                 faulthandler.disable()
                 os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # The exporter prints its whole graph when it fails.
-                torch.set_num_threads(1)  # The parent's pool of threads is not here.
-                # Nor can a fork use CUDA, whose random state the exporter would save.
+                torch.set_num_threads(1)  # A fork has none of the parent's threads.
+                # Hide CUDA: a fork cannot use it, and the exporter would try to save its random state.
                 torch.cuda.is_available = torch.accelerator.is_available = lambda: False
                 ir.save(_explaining(exporter, module, size), graph)
                 status = 0

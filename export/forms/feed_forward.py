@@ -20,7 +20,7 @@ from networks.layers.common import GatedFeedForward
 
 
 def _between_phases(kernels: Tensor) -> Tensor:
-    """[channels, 1, 5, 5] to [4 channels, 4, 3, 3]."""
+    """Turns 5x5 kernels [channels, 1, 5, 5] of the shuffled map into 3x3 ones [4 channels, 4, 3, 3] of x."""
     padded = F.pad(kernels[:, 0], (1, 1, 1, 1))
     merged = kernels.new_zeros(len(kernels), 2, 2, 2, 2, 3, 3)
     for to_row, to_column, row, column in product(range(2), repeat=4):
@@ -51,16 +51,21 @@ class UnshuffledFeedForward(nn.Module):
 
 
 class PaddedFeedForward(GatedFeedForward):
-    """With zero channels up to a multiple of 16, as tensor cores want, where that adds at most 15% of arithmetic."""
+    """Pads the hidden channels with zeros to a multiple of 16, for tensor cores, unless that adds more than 15%."""
 
     def __init__(self, source: GatedFeedForward) -> None:
         nn.Module.__init__(self)
         hidden = source.project_out.in_channels
-        extra = -hidden % 16 if -hidden % 16 <= 0.15 * hidden else 0
+        extra = -hidden % 16
+        if extra > 0.15 * hidden:
+            extra = 0
 
         def padded(tensor: Tensor, axis: int, parts: int) -> Tensor:
             zeros = torch.zeros_like(tensor.narrow(axis, 0, extra))
-            return torch.cat([x for part in tensor.chunk(parts, axis) for x in (part, zeros)], axis)
+            pieces = []
+            for part in tensor.chunk(parts, axis):
+                pieces += [part, zeros]
+            return torch.cat(pieces, axis)
 
         def with_more_outputs(layer: nn.Conv2d) -> Any:
             return Filters(padded(layer.weight, 0, 2), None if layer.bias is None else padded(layer.bias, 0, 2))

@@ -1,4 +1,4 @@
-"""Layers that the reference runs on tokens, as they run on a map: with no transposes around them."""
+"""Layers that the reference runs on tokens, rewritten to run on the NCHW feature map with no transposes."""
 
 from __future__ import annotations
 
@@ -26,19 +26,23 @@ class Filters(nn.Module):
         return F.conv2d(x, self.weight, self.bias, padding=padding, groups=groups)
 
 
-def _widened(x: Tensor) -> Tensor:
-    return x.to(torch.promote_types(x.dtype, torch.float32))
+def _widened(features: Tensor) -> Tensor:
+    """In FP32 at least."""
+    return features.to(torch.promote_types(features.dtype, torch.float32))
 
 
 class PlanarNorm(nn.Module):
+    """A layer norm over the channels of an NCHW map."""
+
     def __init__(self, source: ChannelNorm) -> None:
         super().__init__()
         self.weight, self.bias, self.eps = source.weight, source.bias, source.eps
 
     def forward(self, input: Tensor, parts: Sequence[Tensor] | None = None) -> Any:
-        """With `parts`, which are the input cut along its channels, it gives the result in those parts."""
-        x = _widened(input)
-        centred = x - (mean := x.mean(1, keepdim=True))
+        """`parts` is the input split along its channels. If it is given, the result is a list of the same parts."""
+        features = _widened(input)
+        mean = features.mean(1, keepdim=True)
+        centred = features - mean
         gain = ((centred * centred).mean(1, keepdim=True) + self.eps).sqrt().reciprocal()
         pieces = [centred] if parts is None else [_widened(part) - mean for part in parts]
         results = [(piece * gain).to(input.dtype) for piece in pieces]
@@ -50,14 +54,13 @@ class PlanarNorm(nn.Module):
 
 
 class PlanarTokenBlock(nn.Module):
-    """Its two linear layers are 1x1 convolutions."""
+    """A token block whose two linear layers are 1x1 convolutions."""
 
     def __init__(self, source: TokenBlock) -> None:
         super().__init__()
         self.norm1, self.attn, self.norm2, self.spread = source.norm1, source.attn, source.norm2, source.spread
-        self.expand, self.contract = (
-            Filters(layer.weight[..., None, None], layer.bias) for layer in (source.expand, source.contract)
-        )
+        self.expand = Filters(source.expand.weight[..., None, None], source.expand.bias)
+        self.contract = Filters(source.contract.weight[..., None, None], source.contract.bias)
 
     def forward(self, x: Tensor, queries: Tensor | None = None) -> Tensor:
         x = x + self.attn(self.norm1(x), queries)
@@ -65,16 +68,12 @@ class PlanarTokenBlock(nn.Module):
 
 
 class TaskQueryAttention(TokenAttention):
-    """Attends once for each learned query, and then repeats the results, in place of the queries."""
+    """Attends once for each learned query and repeats the results, where the reference repeats the queries."""
 
     def __init__(self, source: TokenAttention) -> None:
         nn.Module.__init__(self)
-        self.heads, self.task_query, self.shrink, self.norm = (
-            source.heads,
-            source.task_query,
-            source.shrink,
-            source.norm,
-        )
+        self.heads, self.task_query = source.heads, source.task_query
+        self.shrink, self.norm = source.shrink, source.norm
         self.q, self.kv, self.proj = source.q, source.kv, source.proj
 
     def forward(self, x: Tensor, queries: Tensor | None) -> Tensor:

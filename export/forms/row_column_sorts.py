@@ -17,22 +17,31 @@ from networks.layers.histogram_attention import HistogramAttention, Unsort
 
 #: On a smaller map the table costs an engine more traffic than the sorts save.
 _LEAST_PIXELS = 14_000
-#: The table has this many entries, and is refined to this many. It is made from a grid of this many points a side.
-_ENTRIES, _FINE_ENTRIES, _GRID = 64, 1024, 31
+#: The table is computed with `_ENTRIES` entries, and interpolated to `_FINE_ENTRIES`.
+_ENTRIES, _FINE_ENTRIES = 64, 1024
+#: The table is made from a grid of this many points a side.
+_GRID = 31
 
 
 def coarse_blocks(network: nn.Module) -> dict[str, HistogramAttention]:
-    """By name, all but the first: it sorts little more than the picture, and all that follows grows its error."""
-    return dict([(name, x) for name, x in network.named_modules() if type(x) is HistogramAttention][1:])
+    """The attention blocks that may be coarse, by name: all but the first.
+
+    The first sorts little more than the picture itself, and every later block would amplify its error.
+    """
+    blocks = [(name, module) for name, module in network.named_modules() if type(module) is HistogramAttention]
+    return dict(blocks[1:])
 
 
 def stride_for(height: int, width: int, growth: float = 1) -> int:
-    """For a map with `growth` times these pixels. A stride of 4 saves little more, and errs on lamps."""
+    """The lattice's stride for a map with `growth` times these pixels. 4 would save little more, and spoil lamps."""
     return 2 if growth * height * width >= _LEAST_PIXELS and min(height, width) > 1 else 1
 
 
 def sort_whole(x: Tensor, spare: Tensor) -> tuple[Tensor, Unsort]:
-    """A scatter works in place, so it overwrites `spare`: a map like x that is no longer needed."""
+    """Sorts every column and then every row. Returns the sorted map, and the function that undoes both sorts.
+
+    `spare` is a map of x's shape that is no longer needed. An engine scatters in place, so it can overwrite that one.
+    """
     width = x.shape[3]
     surface, source_row = x.sort(dim=2)
     surface, source_column = surface.sort(dim=3)
@@ -43,7 +52,10 @@ def sort_whole(x: Tensor, spare: Tensor) -> tuple[Tensor, Unsort]:
 
 
 def _lattice(height: int, width: int, stride: int, offset: int) -> Places:
-    """One pixel of each cell, with whole columns kept. Its place in the cell follows no period, as patterns do."""
+    """The flat index of one pixel in each cell. The pixels of one lattice column lie in one column of the map.
+
+    The place within a cell is quasi-random: a regular one would alias with the pattern that a pixel shuffle leaves.
+    """
     i, j = np.ogrid[: height // stride, : width // stride]
     start = 0.5 + 0.414214 * offset
     rows = (i + (0.754878 * i + 0.569840 * j + start) % 1) * height / i.size
@@ -52,7 +64,7 @@ def _lattice(height: int, width: int, stride: int, offset: int) -> Places:
 
 
 def _grid(height: int, width: int) -> Places:
-    """Denser towards the edges of the sorted map, where its extremes are."""
+    """The flat indices of the table's points. They are denser at the sorted map's edges, where its extremes are."""
     steps = (1 - np.cos(np.linspace(0, np.pi, _GRID))) / 2
     rows, columns = (np.unique(np.rint(steps * (side - 1))).astype(np.int64) for side in (height, width))
     return rows[:, None] * width + columns
@@ -63,9 +75,10 @@ class SurfaceCurve(nn.Module):
 
     def forward(self, values: Tensor, results: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         start = values[..., :1]
-        # A hair short, so that rounding does not decide which cells the highest point counts in.
+        # The span stops just short of the highest point, so that rounding does not decide which cells it counts in.
         span = (0.9999 * (values[..., -1:] - start)).clamp(min=1e-12)
-        return start, span, refine(tabulate(values, results, start, (_ENTRIES - 1) / span, _ENTRIES), _FINE_ENTRIES)
+        table = tabulate(values, results, start, (_ENTRIES - 1) / span, _ENTRIES)
+        return start, span, refine(table, _FINE_ENTRIES)
 
 
 class CoarseSorts(nn.Module):
@@ -74,7 +87,9 @@ class CoarseSorts(nn.Module):
         self.offset, self.curve, self.lookup = offset, SurfaceCurve(), Lookup()
 
     def sort(self, x: Tensor, stride: int) -> tuple[Tensor, Unsort]:
-        size, lattice = x.shape[2:], _lattice(x.shape[2], x.shape[3], stride, self.offset)
+        """Approximates `sort_whole` from one pixel in each cell of `stride` by `stride`."""
+        size = x.shape[2:]
+        lattice = _lattice(x.shape[2], x.shape[3], stride, self.offset)
         picked = read_at(x.flatten(2), lattice).unflatten(2, lattice.shape)
         surface, unsort_lattice = sort_whole(picked, picked)
 
@@ -84,10 +99,12 @@ class CoarseSorts(nn.Module):
             values, order = read_at(surface.flatten(2), grid).sort(dim=2)
             curve = self.curve(values, read_at(pooled.flatten(2), grid).gather(2, order))
 
-            def explained(x: Tensor) -> Tensor:
-                """From a flat view, or an engine would store the table's indices."""
-                return self.lookup(x.flatten(2)[:, :, None], *curve).view_as(x)
+            def from_table(features: Tensor) -> Tensor:
+                # Read through a flat view. On the map itself, an engine would store the table's indices.
+                return self.lookup(features.flatten(2)[:, :, None], *curve).view_as(features)
 
-            return explained(x) + F.interpolate(unsort_lattice(pooled) - explained(picked), size, mode="bilinear")
+            by_value = from_table(x)
+            unexplained = unsort_lattice(pooled) - from_table(picked)
+            return by_value + F.interpolate(unexplained, size, mode="bilinear")
 
         return F.interpolate(surface, size, mode="bilinear"), unsort

@@ -17,18 +17,19 @@ from export.forms.tone_curve import Lookup, refine, tabulate
 from networks.layers.histogram_attention import HistogramAttention
 from runtime.bundle.choices import Lowering
 
-#: What q and k cost at one sampled pixel, in pixels of the whole map: nine in arithmetic, but less in memory traffic.
+#: Computing q and k at one sampled pixel costs as much as at this many pixels of the whole map. The arithmetic is
+#: ninefold, but the memory traffic is less.
 _COST_ON_A_CPU, _COST_IN_AN_ENGINE = 7, 3
 _FINE_ENTRIES = 4096
 
 
-def _samples_first(x: Tensor, sets: int) -> Tensor:
-    """[maps, channels, samples x count] as [maps x samples, channels, count]."""
-    return x if sets == 1 else x.unflatten(2, (sets, -1)).transpose(1, 2).flatten(0, 1)
+def _samples_first(values: Tensor, sets: int) -> Tensor:
+    """Rearranges [maps, channels, samples x count] as [maps x samples, channels, count]."""
+    return values if sets == 1 else values.unflatten(2, (sets, -1)).transpose(1, 2).flatten(0, 1)
 
 
 class Curves(nn.Module):
-    """From the results at the samples and the tails to each channel's table, and one result at each tail value."""
+    """Makes each channel's table from the results at the samples, and averages the samples' results at the tails."""
 
     def __init__(self, entries: int) -> None:
         super().__init__()
@@ -37,21 +38,23 @@ class Curves(nn.Module):
     def forward(self, v: Tensor, at_samples: Tensor, tails: Tensor, at_tails: Tensor) -> tuple[Tensor, ...]:
         start, stop = tails[..., tails.shape[2] // 2 - 1, None], tails[..., -1:]
         span = (stop - start).clamp(min=1e-12)
-        # Even of one sample, the mean makes an engine store the table, and not work it out again for each pixel.
+        # The mean is taken even of one sample: it makes an engine store the table, not recompute it for each pixel.
         table = tabulate(v, at_samples, start, (self.entries - 1) / span, self.entries).mean(0, keepdim=True)
         # Where nearly all values tie, the two tails can share a pixel. It must get the same result from both.
         is_shared = (tails == start) & (tails == stop)
-        return (
-            start,
-            span,
-            refine(table, _FINE_ENTRIES),
-            torch.where(is_shared, table[..., :1], at_tails.mean(0, keepdim=True)),
-        )
+        fine_table = refine(table, _FINE_ENTRIES)
+        at_tails = torch.where(is_shared, table[..., :1], at_tails.mean(0, keepdim=True))
+        return start, span, fine_table, at_tails
 
 
 def _reads_of_bins(heads: int, pixels: int, count: int, length: int) -> Places:
-    """Where a bin's values stand in (sorted sample, tails): its share of the sample, then those beside each tail."""
-    bin_length, steps = -(-pixels // heads), np.arange(length)
+    """For each head's bin, the indices of its values in the sorted sample with the two tails appended.
+
+    First comes the bin's share of the sample. Then come the values at its `length` lowest ranks, and at its `length`
+    highest: the tails themselves in the outer bins, and else the nearest of the sample.
+    """
+    bin_length = -(-pixels // heads)
+    steps = np.arange(length)
     ranks = bin_length * np.arange(heads)[:, None] + np.r_[steps, bin_length - 1 - steps]
     beside = np.minimum(ranks * count // pixels, count - 1)
     beside[0, :length], beside[-1, length:] = count + steps, count + length + steps
@@ -74,18 +77,25 @@ class SampledAttention(ExactAttention):
         pixels = x.shape[2] * x.shape[3]
         if not self.sampling.samples(pixels, self.heads):
             return super().mix(x)
-        v = (v_map := self.v_dwconv(self.v(x))).flatten(2)
+        v_map = self.v_dwconv(self.v(x))
+        v = v_map.flatten(2)
         length = min(self.sampling.tail, pixels // self.heads // 2)
-        (lowest, low_places), (highest, high_places) = v.topk(length, largest=False), v.topk(length)
-        tails, places = torch.cat([lowest, highest], dim=2), torch.cat([low_places.int(), high_places.int()], dim=2)
+        lowest, low_places = v.topk(length, largest=False)
+        highest, high_places = v.topk(length)
+        tails = torch.cat([lowest, highest], dim=2)
+        places = torch.cat([low_places.int(), high_places.int()], dim=2)
         q, k, sample = self._sample(x, v)
         at_samples, at_tails = self._both_paths(q, k, sample, tails, pixels)
         start, span, table, at_tails = self.curves(sample, at_samples, tails, at_tails)
         return self.lookup(v_map, start, span, table).scatter(2, places, at_tails)
 
     def _both_paths(self, q: Tensor, k: Tensor, v: Tensor, tails: Tensor, pixels: int) -> tuple[Tensor, Tensor]:
-        """Their product at the sorted samples, and at the tails: the lowest values upwards, the highest downwards."""
-        (sets, channels, count), length, heads = v.shape, tails.shape[2] // 2, self.heads
+        """The product of the two attention paths, at the sorted samples and at the tails.
+
+        `tails` holds the lowest values in ascending order, and then the highest in descending order.
+        """
+        sets, channels, count = v.shape
+        length, heads = tails.shape[2] // 2, self.heads
         per_head = channels // heads
         by_bin, by_frequency = self.weights(q, k, bin_wise=True).chunk(2)
         if heads > 1:  # Neighbours in a long sort are all but equal, so the phases collapse into one.
@@ -108,17 +118,26 @@ class SampledAttention(ExactAttention):
         rows, columns = self.sampling.pixels(height, width, self.heads)
         places, sets = rows * width + columns, len(rows)
         v, order = read_at(v, places).view(channels, sets, -1).sort(dim=2)
+
+        # Compute q and k only at the samples, or on the whole map where that is cheaper.
         if height * width > self.cost_of_a_sample * rows.size:
-            qk, own = self._qk_at(x, rows, columns), np.arange(places.size).reshape(places.shape)
+            qk = self._qk_at(x, rows, columns)
+            places_in_qk = np.arange(places.size).reshape(places.shape)
         else:
-            qk, own = self.qk_dwconv(self.qk(x)), places
-        reads = as_indices(own, x).view(1, sets, -1).expand(channels, -1, -1).gather(2, order)
-        dealt = read_at(reads, np.arange(reads.shape[2]).reshape(-1, self.heads).T) if self.heads > 1 else reads
-        reads = torch.stack([reads, dealt]).view(2, 1, channels, -1).expand(-1, 2, -1, -1)
-        q, k = (_samples_first(part, sets) for part in qk.view(2, 2, channels, -1).gather(3, reads).unbind(1))
-        return q, k, _samples_first(v.view(1, channels, -1), sets)
+            qk = self.qk_dwconv(self.qk(x))
+            places_in_qk = places
+
+        # Read all four in one gather: in v's order for the bin-wise path, and dealt out for the frequency-wise one.
+        in_order = as_indices(places_in_qk, x).view(1, sets, -1).expand(channels, -1, -1).gather(2, order)
+        dealt = in_order
+        if self.heads > 1:
+            dealt = read_at(in_order, np.arange(in_order.shape[2]).reshape(-1, self.heads).T)
+        reads = torch.stack([in_order, dealt]).view(2, 1, channels, -1).expand(-1, 2, -1, -1)
+        q, k = qk.view(2, 2, channels, -1).gather(3, reads).unbind(1)
+        return _samples_first(q, sets), _samples_first(k, sets), _samples_first(v.view(1, channels, -1), sets)
 
     def _qk_at(self, x: Tensor, rows: Places, columns: Places) -> Tensor:
+        """q and k at these pixels only: one product with the zero-padded 3x3 patch around each."""
         height, width = x.shape[2:]
         down, across = np.divmod(np.arange(9), 3)
         rows, columns = rows.reshape(-1, 1) + down - 1, columns.reshape(-1, 1) + across - 1

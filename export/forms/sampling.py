@@ -43,7 +43,7 @@ class Sampling:
         return replace(_SAMPLINGS[lowering.samples], offset=lowering.sample_offset)
 
     def samples(self, pixels: int, heads: int) -> int:
-        """How many samples a map gets. 0 for a small one: there they save little, and model it poorly."""
+        """How many samples a map gets. A small map gets none: they would save little there, and model it poorly."""
         wanted = max(self.fewest_samples, math.ceil(heads / 2), pixels // _PIXELS_A_SAMPLE)
         samples = min(wanted, _MOST_SAMPLES)
         return samples if pixels > min(3 * samples, _MOST_SAMPLES) * LONGEST_SORT else 0
@@ -51,9 +51,10 @@ class Sampling:
     def pixels(self, height: int, width: int, heads: int) -> tuple[Places, Places]:
         """Rows and columns, each [samples, count], on a golden-ratio lattice: a regular stride would alias."""
         count = LONGEST_SORT // heads * heads
-        i = np.arange(self.samples(height * width, heads) * count).reshape(count, -1).T
-        across = (0.618034 * i + 0.414214 * self.offset) % 1
-        return ((i + 0.5) * height / i.size).astype(np.int64), (across * width).astype(np.int64)
+        index = np.arange(self.samples(height * width, heads) * count).reshape(count, -1).T
+        rows = (index + 0.5) * height / index.size
+        columns = (0.618034 * index + 0.414214 * self.offset) % 1 * width
+        return rows.astype(np.int64), columns.astype(np.int64)
 
 
 _SAMPLINGS = {

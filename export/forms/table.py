@@ -45,7 +45,7 @@ FAST_FORMS: dict[type[nn.Module], Callable[[Any, Lowering, bool], nn.Module]] = 
     TokenBlock: lambda block, *_: PlanarTokenBlock(block),
     TokenAttention: lambda block, *_: block if block.task_query is None else TaskQueryAttention(block),
 }
-#: Their arithmetic stays in FP32 in every graph: long sums, and places in a table.
+#: The arithmetic of these modules stays in FP32 in every graph, since they take long sums or compute table indices.
 FP32_MODULES = (
     LateCosineScores,
     SoftmaxPlusOne,
@@ -59,19 +59,22 @@ FP32_MODULES = (
 
 
 def deployable(network: nn.Module, lowering: Lowering, for_cpu: bool = False) -> nn.Module:
-    """A copy for a batch of one, which shares the network's weights. In the exact lowering, every rewrite is exact."""
+    """A copy of the network with each block in its fast form. It takes a batch of one, and shares the weights."""
     network = copy_of(network, shared=(*network.parameters(), *network.buffers()))
-    may_be_coarse, whole = set(coarse_blocks(network).values()), lowering.but(coarse=False)
+    may_be_coarse = set(coarse_blocks(network).values())
 
     def exchanged(module: nn.Module) -> nn.Module:
-        make = FAST_FORMS.get(type(module))
-        form = make(module, lowering if module in may_be_coarse else whole, for_cpu) if make else module
+        make_form = FAST_FORMS.get(type(module))
+        own_lowering = lowering if module in may_be_coarse else lowering.but(coarse=False)
+        form = make_form(module, own_lowering, for_cpu) if make_form else module
         for name, child in list(form.named_children()):
-            if (new := exchanged(child)) is not child:
-                form.set_submodule(name, new)
+            childs_form = exchanged(child)
+            if childs_form is not child:
+                form.set_submodule(name, childs_form)
         return form
 
-    for module in (form := exchanged(network)).modules():
+    form = exchanged(network)
+    for module in form.modules():
         module.training = False  # The module of an exported program refuses `eval`.
     return form
 

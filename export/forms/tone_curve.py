@@ -28,7 +28,10 @@ def _sums_before(values: Tensor) -> Tensor:
 
 
 def tabulate(keys: Tensor, values: Tensor, start: Tensor, scale: Tensor, entries: int) -> Tensor:
-    """The points are (keys - start) x scale: ascending, in cells. An entry with no sample near it is interpolated."""
+    """Tabulates `values` against the ascending `keys`. A key lies at entry (keys - start) x scale.
+
+    An entry with no sample near it is interpolated.
+    """
 
     def point(index: Tensor) -> Tensor:
         return (keys.gather(-1, index) - start) * scale
@@ -37,7 +40,7 @@ def tabulate(keys: Tensor, values: Tensor, start: Tensor, scale: Tensor, entries
     below = _count_below(point, keys.shape[-1], edges.expand(*keys.shape[:-1], -1))
     sums = _sums_before(values).gather(-1, below)
     counts = (below[..., 2:] - below[..., :-2]).to(keys.dtype)
-    # A window, not a point: where many pixels tie, their values differ, and the table must hold their mean.
+    # An entry averages a window. Pixels whose keys tie have different values, and the table must hold their mean.
     means = (sums[..., 2:] - sums[..., :-2]) / counts.clamp(min=1)
 
     nearest = below[..., 1:-1]
@@ -49,7 +52,7 @@ def tabulate(keys: Tensor, values: Tensor, start: Tensor, scale: Tensor, entries
 
 
 def refine(table: Tensor, entries: int) -> Tensor:
-    """[batch, channels, cells] to so many entries that a pixel can take the nearest, with no arithmetic."""
+    """Interpolates a table [batch, channels, cells] to more entries, so that a pixel can simply read the nearest."""
     return F.interpolate(table[None], (table.shape[1], entries), mode="bilinear", align_corners=True)[0]
 
 

@@ -36,17 +36,23 @@ class NetworkGraph:
     """The FP32 graph that every precision starts from. Its layers are the ones that a plan names."""
 
     model: ir.Model
-    #: As it came out: not sampled or not coarse, if no map was large enough for that.
+    #: The lowering that the graph really has. It is not sampled, or not coarse, if no map was large enough for that.
     lowering: Lowering
 
 
 def network_graph(network: nn.Module, lowering: Lowering, size: Size, for_cpu: bool = False) -> NetworkGraph:
-    """Laid out for an engine, or `for_cpu`. Either runs on both."""
-    model = trace(form := deployable(network, lowering, for_cpu), size)
+    """Traces the network's fast form. The graph is tuned for an engine or `for_cpu`, and runs on both either way."""
+    form = deployable(network, lowering, for_cpu)
+    model = trace(form, size)
     model.metadata_props[LAYOUT] = "cpu" if for_cpu else "engine"
-    traced, modules = set(map(block_of, model.graph)), {own_name(name): x for name, x in form.named_modules()}
-    merged = [name for name, x in modules.items() if isinstance(x, nn.Conv2d | Filters) and name not in traced]
-    model.metadata_props[ABSORBED] = " ".join(f"{name}/Conv" for name in merged)
+
+    # Record the layers that left no node because a form merged them into others. A plan may still name them.
+    traced = set(map(block_of, model.graph))
+    modules = {own_name(name): module for name, module in form.named_modules()}
+    layers = [name for name, module in modules.items() if isinstance(module, nn.Conv2d | Filters)]
+    model.metadata_props[ABSORBED] = " ".join(f"{name}/Conv" for name in layers if name not in traced)
+
+    # See which approximations some map was large enough for.
     kinds = {type(modules.get(name)) for name in traced}
     if Curves not in kinds:
         lowering = Lowering(shuffles_ties=lowering.shuffles_ties)
@@ -57,11 +63,12 @@ def network_graph(network: nn.Module, lowering: Lowering, size: Size, for_cpu: b
 
 
 def trace(module: nn.Module, size: Size) -> ir.Model:
-    """Input `image` and output `result`, both float NCHW."""
+    """The module's graph at this size, with input `image` and output `result`, both float NCHW."""
     model = export_module(module, size)
     common.InlinePass()(model)
     for node in [node for node in model.graph if node.domain == DOMAIN]:
-        _put_in(next(child for child in module.modules() if isinstance(child, OnnxNetwork)), node, model)
+        onnx_network = next(child for child in module.modules() if isinstance(child, OnnxNetwork))
+        _inline_file(onnx_network, node, model)
     fp32_modules = {name for name, child in module.named_modules() if isinstance(child, FP32_MODULES)}
     in_fp32 = _name_nodes(fold_constants(model), fp32_modules)
     _clear_exporters_metadata(model)
@@ -70,18 +77,23 @@ def trace(module: nn.Module, size: Size) -> ir.Model:
     return tidy(model)
 
 
-def _put_in(network: OnnxNetwork, stand_in: ir.Node, model: ir.Model) -> None:
-    (image,), graph = inputs_of(stand_in), model.graph
+def _inline_file(network: OnnxNetwork, stand_in: ir.Node, model: ir.Model) -> None:
+    """Puts the nodes and weights of a user's ONNX file in place of the node that stood for it while tracing."""
+    graph = model.graph
+    (image,) = inputs_of(stand_in)
     inner = network.static(tuple(shape_of(image))).clone().graph
-    nodes, weights, (result,) = list(inner), list(inner.initializers.values()), inner.outputs
+    nodes, weights = list(inner), list(inner.initializers.values())
+    (result,) = inner.outputs
     if result is inner.inputs[0]:
         result = image
     inner.outputs.clear()
     inner.inputs[0].replace_all_uses_with(image)
     inner.initializers.clear()
     inner.remove(nodes)
-    for value in (*weights, *(value for node in nodes for value in node.outputs)):
-        value.name = value.name and f"file.{value.name}"
+    outputs = [value for node in nodes for value in node.outputs]
+    for value in (*weights, *outputs):
+        if value.name:
+            value.name = f"file.{value.name}"
     name_scopes(nodes)
     for weight in weights:
         graph.register_initializer(weight)
