@@ -30,14 +30,17 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _unrecorded_faults(bundle: Bundle) -> list[str]:
-    """Formats 1 and 2 do not say whether a bundle for the CPU obeys TensorRT's rules, so its graphs are read."""
+    """What TensorRT would refuse in a bundle of format 1 or 2. Later formats list that in their manifest."""
     if bundle.manifest.tensorrt_faults is not None:
         return []
     from export.passes.classic_rules import tensorrt_faults
     from export.writing.graph_files import load_graph
 
-    bundle.file(bundle.manifest.weights)
-    return [fault for graph in bundle.manifest.graphs for fault in tensorrt_faults(load_graph(bundle.file(graph.onnx)))]
+    bundle.file(bundle.manifest.weights)  # Raises if the weights are missing or damaged.
+    faults = []
+    for graph in bundle.manifest.graphs:
+        faults += tensorrt_faults(load_graph(bundle.file(graph.onnx)))
+    return faults
 
 
 def main() -> None:
@@ -47,10 +50,11 @@ def main() -> None:
     if "out" not in options:
         if not is_bundle(source):
             parser.error(f"{source} is not a bundle; to build one from a checkpoint, give --out")
-        if others := sorted(set(options) - {"target", "tensorrt", "candidate"}):
+        others = sorted(set(options) - {"target", "tensorrt", "candidate"})
+        if others:
             parser.error(f"{source} is a bundle, which takes no --{others[0].replace('_', '-')}")
-        chosen = options.get("target"), options.get("tensorrt"), options.get("candidate")
-        print(finish_bundle(Path(source), *chosen, _unrecorded_faults(Bundle(source))))
+        target, flavour, candidate = options.get("target"), options.get("tensorrt"), options.get("candidate")
+        print(finish_bundle(Path(source), target, flavour, candidate, _unrecorded_faults(Bundle(source))))
         return
     request = make_request(source, options.pop("out"), options)
 

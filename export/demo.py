@@ -43,8 +43,9 @@ def main() -> None:
     built = build(Request(args.out / "bundle", sizes=(parse_size(args.size),), target=target))
     print(summarise(built.bundle, built.engines))
     logger.info("Restoring the built-in fog, rain and snow")
+    picture = args.out / "before-after.jpg"
     with Restorer(built.bundle.path) as restorer:
-        write_image(picture := args.out / "before-after.jpg", before_and_after(restorer))
+        write_image(picture, before_and_after(restorer))
     print(f"Wrote {picture}, on the {restorer.backend} backend")
 
 

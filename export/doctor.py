@@ -49,7 +49,8 @@ def _can_run(kind: BackendKind) -> str:
     if kind.flavour is None:
         missing = f"no: it needs onnxruntime-gpu in place of onnxruntime; {install_hint(kind.extra)}"
         return "yes" if has_cuda_provider() else missing
-    if (tensorrt := devices.import_tensorrt(kind.flavour)) is None:
+    tensorrt = devices.import_tensorrt(kind.flavour)
+    if tensorrt is None:
         raise BackendError(install_hint(kind.extra))
     import runtime.backends.cuda  # noqa: F401 (it says what to install if the bindings are missing)
 
@@ -64,8 +65,11 @@ def _gpus() -> str:
 
 
 def describe_readiness() -> Iterator[str]:
-    """It works on a bare install, so it imports little of what it looks for."""
-    versions = {d.name.lower(): d.version for d in metadata.distributions() if d.name.lower().startswith(_SHOWN)}
+    """The lines of the report. This must work on a bare install, so it imports little of what it looks for."""
+    versions = {}
+    for package in metadata.distributions():
+        if package.name.lower().startswith(_SHOWN):
+            versions[package.name.lower()] = package.version
     yield f"Python {platform.python_version()} on {platform.system()} {platform.machine()}"
     yield f"GPUs: {_answer(_gpus)}"
     yield "Installed: " + ", ".join(f"{name} {version}" for name, version in sorted(versions.items()))

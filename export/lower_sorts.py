@@ -28,11 +28,14 @@ def lower_file(source: Path, target: Path, shapes: Mapping[str, Sequence[int]], 
     if target.exists() and target.samefile(source):
         raise ModelError(f"{target} is the model itself; give --out another file")
     _check_shapes({value.name: value.shape for value in model.graph.inputs}, shapes)
-    model = fix_shapes(in_our_opset(model) if model.opset_imports.get("", OPSET) < _OLDEST_OPSET else model, shapes)
+    if model.opset_imports.get("", OPSET) < _OLDEST_OPSET:
+        model = in_our_opset(model)
+    model = fix_shapes(model, shapes)
     try:
         lowered = long_sorts(model)
-        for node in lowered if keep_ties else ():
-            node.metadata_props[STABLE] = "1"
+        if keep_ties:
+            for node in lowered:
+                node.metadata_props[STABLE] = "1"
         shorten_sorts(model)
     except ModelError as error:
         inputs = ", ".join(f"{value.name} {value.shape}" for value in model.graph.inputs)
@@ -48,13 +51,15 @@ def _check_shapes(own: Mapping[Any, Any], shapes: Mapping[str, Sequence[int]]) -
     for name, shape in shapes.items():
         if name not in own:
             raise ModelError(f"the model has no input {name!r}; it has {', '.join(map(str, own))}")
-        dims = list(own[name] or shape)
-        if len(dims) != len(shape) or any(isinstance(a, int) and a != b for a, b in zip(dims, shape, strict=True)):
+        declared = list(own[name] or shape)
+        differs = any(isinstance(fixed, int) and fixed != asked for fixed, asked in zip(declared, shape, strict=False))
+        if len(declared) != len(shape) or differs:
             raise ModelError(f"{name} has the shape {own[name]}, which {list(shape)} does not fit")
 
 
 def _named_shape(text: str) -> tuple[str, tuple[int, ...]]:
-    if not (match := re.fullmatch(r"(.+)[=:]\s*([1-9]\d*(?:\s*[xX×,]\s*[1-9]\d*)*)\s*", text)):
+    match = re.fullmatch(r"(.+)[=:]\s*([1-9]\d*(?:\s*[xX×,]\s*[1-9]\d*)*)\s*", text)
+    if not match:
         raise argparse.ArgumentTypeError(f"{text!r} is not an input and its shape, such as points=1x50000x3")
     return match[1].strip(), tuple(map(int, re.findall(r"\d+", match[2])))
 

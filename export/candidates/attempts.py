@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 
 from calibration.plan import PlanError
 from export.candidates import planning
@@ -31,11 +32,12 @@ def leeway_of(job: Job) -> Leeway:
 
 
 def first_lowering(job: Job, fastest: Lowered, cases: Cases) -> tuple[Lowering, dict[Sort, str]]:
-    """The one to try first; and why the fastest is passed over, if it is."""
+    """The lowering to try first, and the reason for passing over the fastest one, if there is one to record."""
     lowering, asked = fastest.lowering, job.request.sort
     if asked not in ("auto", lowering.sort):
         logger.info(f"No map of histogram attention is large enough for that, so the lowering is {lowering.sort}")
-    blind = [case.scene.name for found in cases.values() for case in found if case.is_blind and not case.scene.hard]
+    every_case = chain.from_iterable(cases.values())
+    blind = [case.scene.name for case in every_case if case.is_blind and not case.scene.hard]
     if blind:
         reason = f"the reference is so far from itself on frame '{blind[0]}' that the gate cannot see much there"
         logger.warning(f"Taking the {'exact' if asked == 'auto' else lowering.sort} lowering: {reason}")
@@ -68,7 +70,10 @@ def first_to_pass(
 def attempts(
     job: Job, exports: Exports, cases: Cases, rung: Rung, leeway: Leeway, in_fp32: bool, refused: Sequence[Refused]
 ) -> Iterator[Attempt]:
-    """Each follows from why the one before was refused, which the caller first adds to `refused`."""
+    """Yields ever more careful attempts.
+
+    The next one depends on why the last was refused. So the caller adds each refusal to `refused` before it goes on.
+    """
     suspect = None
     while True:
         lowered = exports.lowered(rung.lowering)
@@ -96,7 +101,7 @@ def attempts(
 
 
 def careful_beside(job: Job, exports: Exports, cases: Cases, passed: Passed) -> Passed | None:
-    """All in FP32, with more samples or none: as unlike the fastest graph as it can be."""
+    """The fallback for a GPU on which `passed` fails. It is all in FP32, and has more samples or exact sorts."""
     leeway = replace(leeway_of(job), more_fp32=False)
     lowering = exports.lowered(more_careful(passed.lowering, leeway)).lowering
     if passed.plan is None and lowering == passed.lowering:

@@ -25,7 +25,7 @@ class Exports:
         self._half_plans: dict[Lowering, Plan] = {}
 
     def lowered(self, asked: Lowering) -> Lowered:
-        """The graphs of every size. An approximation that no size has room for is left out of their lowering."""
+        """The graphs of every size. Their lowering leaves out an approximation that no size is large enough for."""
         if asked not in self._lowered:
             graphs = {size: self.at_size(asked, size) for size in self._job.sizes}
             lowerings = [graph.lowering for graph in graphs.values()]

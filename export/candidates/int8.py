@@ -33,7 +33,7 @@ _CROP = Size(256, 192)
 
 
 def pass_in_int8(job: Job, exports: Exports, reference: Reference, cases: Cases, lowered: Lowered) -> Passed:
-    """With the user's plan, or with the first of a search's plans that passes."""
+    """The INT8 graph that passes the gate: under the user's plan, or under the first plan of a search that does."""
     if job.plan:
         return _with_the_users_plan(job, cases, lowered)
     search = _search(job, exports, reference, cases, lowered)
@@ -80,7 +80,7 @@ def _search(job: Job, exports: Exports, reference: Reference, cases: Cases, lowe
     if not runs_at(job.network, crop):  # A user's own model may take only one size.
         crop = size
     cropped = models[crop] if crop in models else exports.at_size(lowered.lowering, crop).model
-    # FP32 that was added only for FP16's stricter budget is open to the search again.
+    # Start from the plain FP16 plan. What was moved to FP32 only for FP16's stricter budget may suit INT8's.
     start = exports.half_plan(lowered, cases)
     with job.stopwatch("precision"):
         statistics = collect_statistics(models[size], calibration_frames(job, size))

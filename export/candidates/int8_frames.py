@@ -5,7 +5,8 @@ A few dozen frames show a network much less than the road does, so both sets are
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -21,20 +22,31 @@ _FOGGED_FOR_RANGES, _FOGGED_FOR_TRIALS = 64, 12
 
 
 def calibration_frames(job: Job, size: Size) -> Iterator[Frame]:
-    """The user's and the built-in ones; hard frames made from the first; and them in thick fog. One at a time."""
+    """Yields the frames that set the ranges, one at a time.
+
+    They are the user's frames, hard frames made from the first of them, copies in thick fog, and the built-in frames.
+    """
     rng = np.random.default_rng(0)
-    count = job.frames.calibration_count if job.frames else len(_built_in(size, held_out=False))
-    sources = [i * count // _FOGGED_FOR_RANGES for i in range(_FOGGED_FOR_RANGES)]
-    for index, scene in enumerate(job.frames.for_calibration(size) if job.frames else _built_in(size, held_out=False)):
+    scenes: Iterable[SourceFrame]
+    if job.frames:
+        scenes, count = job.frames.for_calibration(size), job.frames.calibration_count
+    else:
+        scenes = _built_in(size, held_out=False)
+        count = len(scenes)
+    # Spread the foggy copies evenly over the frames.
+    copies = Counter(copy * count // _FOGGED_FOR_RANGES for copy in range(_FOGGED_FOR_RANGES))
+    for index, scene in enumerate(scenes):
         yield scene.frame
-        yield from (hard.frame for hard in (_hard_scenes(scene.frame) if index == 0 else ()))
-        yield from (weather.in_thick_fog(scene.frame, rng) for _ in range(sources.count(index)))
+        if index == 0:
+            yield from (hard.frame for hard in _hard_scenes(scene.frame))
+        for _ in range(copies[index]):
+            yield weather.in_thick_fog(scene.frame, rng)
     if job.frames:
         yield from (scene.frame for scene in weather.calibration_scenes(*size))
 
 
 def trial_scenes(job: Job, size: Size, crop: Size) -> tuple[list[Scene], list[Scene]]:
-    """Crops of frames that calibration never sees: as they are and made hard; and in thick fog."""
+    """Two lists of crops of frames that calibration never sees: the plain and hard ones, and those in thick fog."""
     rng = np.random.default_rng(1)
     held_out = list(job.frames.for_search(size) if job.frames else _built_in(size, held_out=True))
 

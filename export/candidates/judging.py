@@ -26,7 +26,9 @@ def judge(job: Job, attempt: Attempt, cases: Cases, first: gate.Case | None = No
     logger.info(f"Trying {attempt.lowering}, in {attempt.precision.upper()}")
     with job.stopwatch("export"):
         graphs = {size: take_frames(deployed_graph(model, attempt.plan), formats) for size, model in models.items()}
-        faults = [fault for graph in graphs.values() for fault in tensorrt_faults(graph, job.request.target in BOARDS)]
+        faults = []
+        for graph in graphs.values():
+            faults += tensorrt_faults(graph, for_board=job.request.target in BOARDS)
     if faults and job.is_for_gpu:
         raise BackendError(f"TensorRT would refuse this graph, or run it badly: {'; '.join(faults[:5])}")
     with job.stopwatch("gate"):
@@ -38,7 +40,7 @@ def judge(job: Job, attempt: Attempt, cases: Cases, first: gate.Case | None = No
 
 
 def diagnose(job: Job, refused: Refused, cases: Cases) -> tuple[str | None, str]:
-    """The first block that diverges, and a clause about it."""
+    """The name of the first block that diverges, and the diagnosis as text to append to the refusal."""
     logger.info("Looking for the first block that diverges")
     models, case = refused.lowered.models, refused.refusal.case
     found = first_divergence(job.network, models[case.size], refused.plan, case.scene.frame)
@@ -51,7 +53,7 @@ def diagnose(job: Job, refused: Refused, cases: Cases) -> tuple[str | None, str]
 
 
 def failure(job: Job, last: Refused, cases: Cases) -> ParityError:
-    """For a build that has nothing left to try."""
+    """The error of a build that has nothing left to try."""
     _, finding = diagnose(job, last, cases)
     message = f"the {last.lowering.sort} graph fails the parity gate: {last.refusal}{finding}. {NO_BUNDLE}"
     if last.lowering.sort != "exact":

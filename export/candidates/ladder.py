@@ -24,6 +24,7 @@ class Leeway:
     """What the request and the network let a build change."""
 
     shuffling_ties: bool
+    #: Whether it may leave the coarse lowering, and sort whole rows and columns.
     whole_rows: bool = False
     more_samples: bool = False
     exact_sorts: bool = False
@@ -31,7 +32,7 @@ class Leeway:
 
 
 def next_rung(refused: Rung, refusal: Refusal, leeway: Leeway) -> Rung | None:
-    """None when nothing is left to try.
+    """The rung to try after this refusal, or None when nothing is left.
 
     Shuffled ties cost time, so every step starts without them: a graph has them only if it fails without.
     """
@@ -45,8 +46,8 @@ def next_rung(refused: Rung, refusal: Refusal, leeway: Leeway) -> Rung | None:
         return replace(refused, lowering=lowering.but(samples="thorough"))
     if lowering.samples and leeway.exact_sorts:
         return replace(refused, lowering=EXACT)
-    if leeway.more_fp32 and (later := _MORE_FP32[_MORE_FP32.index(refused.more_fp32) + 1 :]):
-        return Rung(lowering, later[0])
+    if leeway.more_fp32 and refused.more_fp32 != _MORE_FP32[-1]:
+        return Rung(lowering, _MORE_FP32[_MORE_FP32.index(refused.more_fp32) + 1])
     return None
 
 
@@ -63,9 +64,9 @@ def describe_step(refused: Rung, following: Rung) -> str:
 
 
 def more_careful(lowering: Lowering, leeway: Leeway) -> Lowering:
-    """Where the careful fallback starts, beside a graph that passed with this lowering.
+    """The lowering that the careful fallback tries first, when the fastest graph has passed with this one.
 
-    Its speed matters less than its margin, so a form that must be exported anyway has its ties shuffled.
+    The fallback's margin matters more than its speed. So if it needs a new export anyway, its ties are shuffled too.
     """
     if lowering.coarse:
         return Lowering("thorough", shuffles_ties=True)

@@ -24,10 +24,13 @@ logger = logging.getLogger("fairweather.export")
 
 
 def find_overflow(job: Job, models: Mapping[Size, ir.Model], cases: Mapping[Size, Sequence[Case]]) -> dict[str, float]:
+    """The nodes that meet values too large for FP16, with their peaks, on the gate's frames and all the user's."""
     found: dict[str, float] = {}
     for size, model in models.items():
-        others = chain(job.frames.for_calibration(size), job.frames.for_search(size)) if job.frames else ()
-        found |= overflowing_nodes(model, chain((case.scene.frame for case in cases[size]), (x.frame for x in others)))
+        gate_frames = (case.scene.frame for case in cases[size])
+        own_scenes = chain(job.frames.for_calibration(size), job.frames.for_search(size)) if job.frames else ()
+        own_frames = (scene.frame for scene in own_scenes)
+        found |= overflowing_nodes(model, chain(gate_frames, own_frames))
     return found
 
 
@@ -48,7 +51,7 @@ def half_plan(models: Mapping[Size, ir.Model], overflow: Mapping[str, float]) ->
 
 
 def users_plan(job: Job, models: Mapping[Size, ir.Model]) -> Plan:
-    """In the current format, once it is seen to fit these graphs."""
+    """The user's plan, upgraded to the current format. Raises if it does not fit these graphs."""
     assert job.plan is not None
     plan = upgrade_plan(job.plan, list(models.values()))
     check_plan(plan, list(models.values()))
@@ -63,11 +66,12 @@ def with_more_fp32(plan: Plan, model: ir.Model, more: MoreFp32, suspect: str | N
 
 def with_fp32_block(plan: Plan, model: ir.Model, block: str) -> Plan:
     """The plan with a block, and all within it, in FP32."""
-    return _with_fp32(plan, model, [x for x in _half_nodes(model) if f"{block_of(x)}.".startswith(f"{block}.")])
+    nodes = [node for node in _half_nodes(model) if f"{block_of(node)}.".startswith(f"{block}.")]
+    return _with_fp32(plan, model, nodes)
 
 
 def with_fp32_start(plan: Plan, model: ir.Model, share: float) -> Plan:
-    """The plan with this share of the arithmetic in FP32, from the start: all that follows grows an early error."""
+    """The plan with the first `share` of the arithmetic in FP32. Later layers amplify an early error."""
     nodes = _half_nodes(model)
     so_far = np.cumsum([multiply_accumulates(node) for node in nodes])
     count = int(np.searchsorted(so_far, share * so_far[-1], side="right")) if nodes else 0

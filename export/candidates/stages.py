@@ -49,7 +49,7 @@ class Refused(Attempt):
 
 @dataclass(frozen=True)
 class Passed(Attempt):
-    """With its graphs as they ship, and their figures in the gate."""
+    """An attempt that passed, with its graphs as they ship and their figures in the gate."""
 
     graphs: Models
     goldens: Mapping[Size, list[Golden]]

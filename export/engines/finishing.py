@@ -1,4 +1,4 @@
-"""Adding engines to a bundle: the ones that a GPU chooses where there is one, and else the fastest graph's."""
+"""Adding engines to a bundle. A GPU tries every candidate and keeps the fastest; with no GPU, the first is built."""
 
 from __future__ import annotations
 
@@ -27,14 +27,15 @@ def finish_bundle(
     candidate: str | None = None,
     tensorrt_faults: Sequence[str] = (),
 ) -> str:
-    """Adds the engines for `target`, by default the bundle's own, in place. Returns what there is to tell."""
+    """Adds the engines for `target`, by default the bundle's own, in place. Returns a report for the user."""
     manifest = Bundle(path).manifest
     target = target or manifest.target
     toolchain = choose_toolchain(target, flavour)
     if toolchain is None:
         advice = "run this command on the board" if target in BOARDS else "name a GPU with --target"
         raise BackendError(f"no engine for {target} can be built on this machine; {advice}")
-    if faults := [*(manifest.tensorrt_faults or ()), *tensorrt_faults]:
+    faults = [*(manifest.tensorrt_faults or ()), *tensorrt_faults]
+    if faults:
         raise BackendError(f"{path} was built for the CPU, and TensorRT would refuse it: {'; '.join(faults[:5])}")
     require("engine")
     with exclusive(path):
@@ -42,15 +43,19 @@ def finish_bundle(
 
 
 def add_engines(path: Path, toolchain: Toolchain, pinned: str | None = None) -> str:
-    """The manifest names an engine only when it is whole, and the bundle is left as it was if none can be had."""
+    """Builds and records the engines, from the `pinned` candidate if one is named. Returns a report for the user.
+
+    The manifest names an engine only once its file is complete. If none can be built, the bundle is left as it was.
+    """
     bundle = Bundle(path)
     candidates = bundle.manifest.candidates
     if pinned is not None and pinned not in candidates:
         raise BundleError(f"the bundle has no candidate {pinned!r}; it has {', '.join(candidates)}")
-    if files := _up_to_date(bundle, toolchain, pinned):
+    files = _up_to_date(bundle, toolchain, pinned)
+    if files:
         return f"Up to date: {', '.join(files)}"
-    bundle.file(bundle.manifest.weights)
-    for leftover in filter(Path.is_dir, path.glob(".partial-*")):  # Of a command that was killed.
+    bundle.file(bundle.manifest.weights)  # Raises if the weights are missing or damaged.
+    for leftover in filter(Path.is_dir, path.glob(".partial-*")):  # Left by a command that was killed.
         shutil.rmtree(leftover)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=path) as folder:
         if toolchain.gpu is None:
@@ -63,26 +68,32 @@ def add_engines(path: Path, toolchain: Toolchain, pinned: str | None = None) -> 
         wanted = [candidates[pinned]] if pinned else list(candidates.values())
         trials = list(try_candidates(bundle, wanted, toolchain, Path(folder)))
         table = describe_trials(trials, toolchain.gpu)
-        if (chosen := fastest(trials)) is None:
+        chosen = fastest(trials)
+        if chosen is None:
             advice = "Leave --candidate out" if pinned else "Build again, with --sort exact --precision fp32"
             raise ParityError(f"no engine passes on this GPU, so none was recorded. {advice}\n{table}")
-        return f"{table}\nRecorded {', '.join(_record(bundle, chosen, toolchain, bool(pinned)))}"
+        files = _record(bundle, chosen, toolchain, bool(pinned))
+        return f"{table}\nRecorded {', '.join(files)}"
 
 
-def _slot(engine: Engine) -> tuple[object, ...]:
-    """A bundle holds one engine of each size for each of these."""
-    return engine.tensorrt, engine.version, engine.compute_capability, engine.multiprocessors
-
-
-def _slot_of(toolchain: Toolchain) -> tuple[object, ...]:
-    return toolchain.flavour, toolchain.version, toolchain.compute_capability, toolchain.multiprocessors
+def _is_from(engine: Engine, toolchain: Toolchain) -> bool:
+    """Whether this TensorRT built it for this kind of GPU. A bundle holds one such engine of each size."""
+    same_tensorrt = (engine.tensorrt, engine.version) == (toolchain.flavour, toolchain.version)
+    same_capability = engine.compute_capability == toolchain.compute_capability
+    return same_tensorrt and same_capability and engine.multiprocessors == toolchain.multiprocessors
 
 
 def _up_to_date(bundle: Bundle, toolchain: Toolchain, pinned: str | None) -> list[str]:
     """The files of the recorded engines, if they are the ones asked for, are whole, and still pass on this GPU."""
     graphs = bundle.manifest.graphs
-    engines = {graph.size: x for graph in graphs for x in graph.engines if _slot(x) == _slot_of(toolchain)}
-    if len(engines) < len(graphs) or not all(bundle.is_intact(x.file) for graph in graphs for x in graph.engines):
+    engines = {}
+    for graph in graphs:
+        for engine in graph.engines:
+            if not bundle.is_intact(engine.file):
+                return []
+            if _is_from(engine, toolchain):
+                engines[graph.size] = engine
+    if len(engines) < len(graphs):
         return []
     first = engines[graphs[0].size]
     if pinned != (first.candidate if first.pinned else None):
@@ -90,8 +101,9 @@ def _up_to_date(bundle: Bundle, toolchain: Toolchain, pinned: str | None) -> lis
     files = {size: bundle.file(engine.file) for size, engine in engines.items()}
     trial = Trial(bundle.manifest.candidates[first.candidate], first.aux_streams, files)
     try:
-        for graph in trial.candidate.graphs if toolchain.gpu else ():
-            check_and_time(bundle, graph, toolchain, trial, seconds=0)
+        if toolchain.gpu:
+            for graph in trial.candidate.graphs:
+                check_and_time(bundle, graph, toolchain, trial, seconds=0)
     except (BackendError, ParityError) as error:
         logger.warning(f"The recorded engine no longer passes, so the GPU chooses again: {error}")
         return []
@@ -99,11 +111,15 @@ def _up_to_date(bundle: Bundle, toolchain: Toolchain, pinned: str | None) -> lis
 
 
 def _record(bundle: Bundle, trial: Trial, toolchain: Toolchain, pinned: bool) -> list[str]:
-    """Moves the trial's engines into the bundle, in place of those in their slot and of any that are damaged."""
-    manifest, names, dropped = bundle.manifest.model_copy(deep=True), [], set[str]()
-    gpu = toolchain.compute_capability.replace(".", "") + (f"x{toolchain.multiprocessors}" if toolchain.gpu else "")
+    """Moves the trial's engines into the bundle. They replace this toolchain's earlier ones, and any damaged ones."""
+    manifest = bundle.manifest.model_copy(deep=True)
+    names = []
+    dropped: set[str] = set()
+    gpu = toolchain.compute_capability.replace(".", "")
+    if toolchain.gpu:
+        gpu += f"x{toolchain.multiprocessors}"
     for graph in manifest.graphs:
-        stale = [x for x in graph.engines if _slot(x) == _slot_of(toolchain) or not bundle.is_intact(x.file)]
+        stale = [old for old in graph.engines if _is_from(old, toolchain) or not bundle.is_intact(old.file)]
         name = f"{graph.size}-{trial.candidate.precision}-{toolchain.flavour}-{toolchain.version}-sm{gpu}.engine"
         engine = Engine(
             file=name.replace("+", "."),
@@ -119,10 +135,10 @@ def _record(bundle: Bundle, trial: Trial, toolchain: Toolchain, pinned: bool) ->
         with replacing(bundle.path / engine.file) as partial:
             trial.files[graph.size].rename(partial)
             copy_permissions(bundle.path / MANIFEST, partial)
-        graph.engines[:] = [*(x for x in graph.engines if x not in stale), engine]
+        graph.engines[:] = [old for old in graph.engines if old not in stale] + [engine]
         manifest.files[engine.file] = sha256_of(bundle.path / engine.file)
         names.append(engine.file)
-        dropped |= {x.file for x in stale} - {engine.file}
+        dropped |= {old.file for old in stale} - {engine.file}
     for name in dropped:
         del manifest.files[name]
     write_manifest(bundle.path, manifest)

@@ -35,7 +35,7 @@ KINDS = PRODUCTS, SORTS, SCATTERS, COPIES, OTHERS = (
 class Kernel:
     name: str
     kind: str
-    #: The bytes of its inputs, constants and outputs. A gather counts its whole source, and a cache counts for nothing.
+    #: The bytes of its inputs, constants and outputs. A gather counts its whole source, and GPU caches are ignored.
     traffic: int
     #: The types of its inputs and of its outputs, by TensorRT's names.
     reads: frozenset[str]
@@ -57,43 +57,56 @@ class KernelList:
 def list_kernels(graph: Path) -> KernelList:
     """Builds the graph's engine, unless the cache has the log of that."""
     toolchain = toolchain_without_a_gpu()
-    if stored := read_from_cache(log_in_cache(graph, toolchain)):
+    stored = read_from_cache(log_in_cache(graph, toolchain))
+    if stored:
         return read_log(stored.decode())
     with tempfile.TemporaryDirectory() as folder:
         return read_log(run_builder(graph, Path(folder, "listed.engine"), toolchain))
 
 
 def read_log(log: str) -> KernelList:
-    found = [_KERNEL.fullmatch(line) or line for line in log.splitlines() if "LayerType: " in line]
-    kernels = tuple(_kernel(x) for x in found if isinstance(x, str) or x["type"] not in _NOT_KERNELS)
+    kernels = []
+    for line in log.splitlines():
+        if "LayerType: " not in line:
+            continue
+        layer = _KERNEL.fullmatch(line)
+        if layer is None:
+            raise _changed(f"cannot read {line[:80]!r}")
+        if layer["type"] not in _NOT_KERNELS:
+            kernels.append(_kernel(layer))
     memory = re.search(r"Total Activation Memory: (\d+)", log)
     if not kernels or memory is None:
         raise _changed("it lists no kernels" if not kernels else "it gives no activation memory")
-    return KernelList(kernels, int(memory[1]))
+    return KernelList(tuple(kernels), int(memory[1]))
 
 
 def _changed(how: str) -> BackendError:
     return BackendError(f"TensorRT-RTX's log does not have the form that it has in version 1.7: {how}")
 
 
-def _kernel(line: re.Match[str] | str) -> Kernel:
-    if isinstance(line, str):
-        raise _changed(f"cannot read {line[:80]!r}")
-    inputs, constants, outputs = (_TENSOR.findall(line[side]) for side in ("inputs", "constants", "outputs"))
+def _kernel(layer: re.Match[str]) -> Kernel:
+    inputs, constants, outputs = (_TENSOR.findall(layer[side]) for side in ("inputs", "constants", "outputs"))
     tensors = [*inputs, *constants, *outputs]
-    if not outputs or len(tensors) != line[0].count("{ Name: ") or any(dtype not in _BYTES for _, dtype in tensors):
-        raise _changed(f"cannot read the tensors of {line['name']}")
-    traffic = sum(math.prod(map(int, filter(None, sides.split(",")))) * _BYTES[dtype] for sides, dtype in tensors)
-    reads, writes = (frozenset(dtype for _, dtype in side) for side in (inputs, outputs))
-    nodes = tuple(re.findall(r"\[ONNX Layer: (.*?)\](?=\W|$)", line["layers"]))
-    return Kernel(line["name"], _kind(line["name"], line["type"]), traffic, reads, writes, nodes)
+    found_them_all = len(tensors) == layer[0].count("{ Name: ")
+    if not outputs or not found_them_all or any(dtype not in _BYTES for _, dtype in tensors):
+        raise _changed(f"cannot read the tensors of {layer['name']}")
+    traffic = 0
+    for dimensions, dtype in tensors:
+        sides = [int(side) for side in dimensions.split(",") if side]
+        traffic += math.prod(sides) * _BYTES[dtype]
+    reads = frozenset(dtype for _, dtype in inputs)
+    writes = frozenset(dtype for _, dtype in outputs)
+    nodes = tuple(re.findall(r"\[ONNX Layer: (.*?)\](?=\W|$)", layer["layers"]))
+    return Kernel(layer["name"], _kind(layer["name"], layer["type"]), traffic, reads, writes, nodes)
 
 
 def _kind(name: str, layer_type: str) -> str:
-    """A generated kernel's name lists its operators, by their first letters."""
+    """One of KINDS. A generated kernel's name lists its operators by their first letters, such as "Scat"."""
     operators = set(re.findall(r"[A-Z][a-z]+", name)) if layer_type in ("kgen", "runtime_function") else set()
     if layer_type in ("correlation", "deconv", "gemm", "runtime_fusion") or "gemm_mha" in name:
         return PRODUCTS
     if operators & {"Topk", "Bott"}:
         return SORTS
-    return SCATTERS if "Scat" in operators else COPIES if operators and operators <= _COPYING else OTHERS
+    if "Scat" in operators:
+        return SCATTERS
+    return COPIES if operators and operators <= _COPYING else OTHERS

@@ -30,12 +30,12 @@ class Toolchain:
 
 
 def choose_toolchain(target: str, flavour: Flavour | None) -> Toolchain | None:
-    """None where no engine is to be built here: for the CPU, or for a board that this machine is not."""
+    """The TensorRT and GPU to build with. None for the CPU, and for a board unless this machine is that board."""
     if target == "cpu":
         if flavour:
             raise BackendError("--target cpu builds no engine, so --tensorrt does not apply")
         return None
-    gpu = next((g for g in devices.find_gpus() if _CAPABILITIES.get(target) in (None, g.compute_capability)), None)
+    gpu = _gpu_for(target)
     asked = TENSORRTS[flavour] if flavour else None
     if target in BOARDS and asked and not asked.runs_on_jetson:
         raise BackendError(f"{asked.title} does not run on {target}; leave --tensorrt out")
@@ -54,7 +54,8 @@ def choose_toolchain(target: str, flavour: Flavour | None) -> Toolchain | None:
     ]
     wanted = [flavour] if flavour else able
     for candidate in wanted:
-        if tensorrt := devices.import_tensorrt(candidate):
+        tensorrt = devices.import_tensorrt(candidate)
+        if tensorrt:
             capability = gpu.compute_capability if gpu else _CAPABILITIES[target]
             return Toolchain(candidate, tensorrt.__version__, capability, gpu)
     if target in BOARDS:
@@ -63,14 +64,24 @@ def choose_toolchain(target: str, flavour: Flavour | None) -> Toolchain | None:
     raise BackendError(f"{missing.title} is needed to build for {target} here; {install_hint(missing.extra)}")
 
 
+def _gpu_for(target: str) -> Gpu | None:
+    """This machine's first GPU of the target's kind. For "local", that is its first GPU."""
+    wanted = _CAPABILITIES.get(target)
+    for gpu in devices.find_gpus():
+        if wanted is None or gpu.compute_capability == wanted:
+            return gpu
+    return None
+
+
 def target_with_no_engine() -> str:
-    """A board that this machine is not. A build for it gives every candidate, and leaves the engine for later."""
+    """A board other than this machine. A build for it gives every candidate, and leaves the engine for later."""
     return "thor" if any(gpu.compute_capability == "8.7" for gpu in devices.find_gpus()) else "orin"
 
 
 def toolchain_without_a_gpu() -> Toolchain:
     """TensorRT-RTX for an RTX 3090, whatever this machine has."""
-    if not (tensorrt := devices.import_tensorrt("rtx")):
+    tensorrt = devices.import_tensorrt("rtx")
+    if not tensorrt:
         raise BackendError(
             f"TensorRT-RTX is needed to list an engine's kernels; {install_hint(TENSORRTS['rtx'].extra)}"
         )

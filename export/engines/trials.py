@@ -45,13 +45,14 @@ class Trial:
 def try_candidates(
     bundle: Bundle, candidates: Sequence[Candidate], toolchain: Toolchain, folder: Path
 ) -> Iterator[Trial]:
-    """Each with auxiliary streams, and without unless the builder used none anyway. The engines go to `folder`."""
+    """Tries each candidate with auxiliary streams, and again without if it used any or failed. Builds in `folder`."""
     for candidate in candidates:
         for aux_streams in (True, False):
             trial = Trial(candidate, aux_streams)
             try:
                 for graph in candidate.graphs:
-                    trial.files[graph.size] = file = folder / f"{candidate.name}-{graph.size}-{aux_streams:d}.engine"
+                    file = folder / f"{candidate.name}-{graph.size}-{aux_streams:d}.engine"
+                    trial.files[graph.size] = file
                     run_builder(bundle.file(graph.onnx), file, toolchain, aux_streams)
                     check_and_time(bundle, graph, toolchain, trial, _SECONDS)
             except (BackendError, ParityError) as error:
@@ -73,7 +74,8 @@ def check_and_time(bundle: Bundle, graph: Graph, toolchain: Toolchain, trial: Tr
             for check in check_goldens(bundle, graph, runner):
                 if check.breaches:
                     raise ParityError(f"at {graph.size}, {check.breaches[0]}")
-            trial.latency_ms[graph.size] = time_runner(runner, load_goldens(bundle, graph)[0][0], seconds)["p50"]
+            frames, _ = load_goldens(bundle, graph)
+            trial.latency_ms[graph.size] = time_runner(runner, frames[0], seconds)["p50"]
 
 
 def fastest(trials: Iterable[Trial]) -> Trial | None:
@@ -86,10 +88,13 @@ def describe_trials(trials: Sequence[Trial], gpu: Gpu) -> str:
     for trial in trials:
         times = ", ".join(f"{ms:.2f} ms at {size}" for size, ms in trial.latency_ms.items())
         verdict = "not checked, since the goldens are blind" if trial.candidate.graphs[0].is_blind else "passed"
-        result = f"FAILED: {trial.fault}" if trial.fault else f"{verdict}, {times}" + " (chosen)" * (trial is chosen)
-        name, precision, streams = trial.candidate.name, trial.candidate.precision.upper(), trial.aux_streams
-        lines.append(f"  {name:9}  {precision:9}  {'yes' if streams else 'no':17}  {result}")
-    int8, fp16 = (fastest(x for x in trials if x.candidate.precision == precision) for precision in ("int8", "fp16"))
+        result = f"FAILED: {trial.fault}" if trial.fault else f"{verdict}, {times}"
+        if trial is chosen:
+            result += " (chosen)"
+        streams = "yes" if trial.aux_streams else "no"
+        lines.append(f"  {trial.candidate.name:9}  {trial.candidate.precision.upper():9}  {streams:17}  {result}")
+    int8 = fastest(trial for trial in trials if trial.candidate.precision == "int8")
+    fp16 = fastest(trial for trial in trials if trial.candidate.precision == "fp16")
     if int8 and fp16 and int8.total_ms >= fp16.total_ms:
         lines.append(f"INT8 is no faster than FP16 on this GPU: {int8.total_ms:.2f} ms against {fp16.total_ms:.2f}")
     return "\n".join(lines)

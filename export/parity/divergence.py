@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -33,15 +34,25 @@ from onnx_graphs import (
 )
 from runtime.frames import Frame, Size
 
-#: For each block, the shape of its result and an even sample of it, in the order in which blocks end.
-_Results = dict[str, tuple[tuple[int, ...], NDArray[np.float32]]]
 
+class _Sample(NamedTuple):
+    """The shape of a block's result, and some of its values."""
+
+    shape: tuple[int, ...]
+    values: NDArray[np.float32]
+
+
+#: By block, in the order in which the blocks end.
+_Results = dict[str, _Sample]
+
+#: The most values that are kept of one result.
 _SAMPLE = 8191
 #: A block diverges when its error is above this many times the noise, and above what FP16's rounding explains.
 _TIMES_THE_NOISE, _LEAST_ERROR = 4, 0.01
 
 
 def _places(count: int) -> NDArray[np.int64]:
+    """The flat indices at which a result of this many values is sampled. They are the same every time."""
     return np.arange(count) if count <= _SAMPLE else np.random.default_rng(0).integers(count, size=_SAMPLE)
 
 
@@ -51,7 +62,8 @@ def _of_module(network: nn.Module, frame: Frame) -> _Results:
     def keep(name: str, _: nn.Module, __: object, result: object) -> None:
         if name and isinstance(result, Tensor):
             found.pop(name, None)
-            found[name] = tuple(result.shape), result.flatten()[_places(result.numel())].float().numpy()
+            values = result.flatten()[_places(result.numel())]
+            found[name] = _Sample(tuple(result.shape), values.float().numpy())
 
     with ExitStack() as hooks:
         for name, module in network.named_modules():
@@ -67,14 +79,15 @@ def _block_ends(model: ir.Model) -> dict[str, str]:
     for node in model.graph:
         parts = block_of(node).split(".")
         if node.op_type != "Cast" and node.outputs[0].dtype == FLOAT:
-            for block in (".".join(parts[:depth]) for depth in range(len(parts), 0, -1)):
+            for depth in range(len(parts), 0, -1):  # The node's own block, and then each that holds it.
+                block = ".".join(parts[:depth])
                 ends.pop(block, None)
                 ends[block] = name_of(node.outputs[0])
     return ends
 
 
 def _of_graph(model: ir.Model, ends: Mapping[str, str], frame: Frame) -> _Results:
-    """A block whose result a pass has folded into the next is left out."""
+    """Runs the graph and samples each block's result. A block that a pass has folded into the next is left out."""
     model = model.clone()
     values = ir.convenience.create_value_mapping(model.graph, include_subgraphs=False)
     found = {block: values[name] for block, name in ends.items() if name in values}
@@ -84,15 +97,20 @@ def _of_graph(model: ir.Model, ends: Mapping[str, str], frame: Frame) -> _Result
         model.graph.outputs.append(op.cast(sample, FLOAT))
         model.graph.insert_after(producer_of(value), op.nodes)
     samples = open_session(round_every_half(tidy(model))).run(None, as_image(frame))[1:]
-    return {block: (shape_of(value), sample) for (block, value), sample in zip(found.items(), samples, strict=True)}
+    results = {}
+    for (block, value), sample in zip(found.items(), samples, strict=True):
+        results[block] = _Sample(shape_of(value), sample)
+    return results
 
 
 def _errors(results: _Results, expected: _Results) -> dict[str, float]:
-    return {
-        name: float(np.nan_to_num(np.linalg.norm(results[name][1] - x) / (np.linalg.norm(x) + 1e-12), nan=np.inf))
-        for name, (shape, x) in expected.items()
-        if name in results and results[name][0] == shape
-    }
+    """The relative error of each block that both have, in the same shape. A NaN counts as infinite."""
+    errors = {}
+    for block, wanted in expected.items():
+        if block in results and results[block].shape == wanted.shape:
+            error = np.linalg.norm(results[block].values - wanted.values) / (np.linalg.norm(wanted.values) + 1e-12)
+            errors[block] = float(np.nan_to_num(error, nan=np.inf))
+    return errors
 
 
 def first_divergence(network: nn.Module, model: ir.Model, plan: Plan | None, frame: Frame) -> tuple[str, float] | None:
@@ -100,15 +118,16 @@ def first_divergence(network: nn.Module, model: ir.Model, plan: Plan | None, fra
     noise = HalfKeySorts("shuffled")
     if any(isinstance(module, OnnxNetwork) for module in network.modules()):
         plain = trace(network, Size.of(frame))
-        expected, disturbed = (
-            _of_graph(x, _block_ends(plain), frame) for x in (plain, noise.disturb_graph(lambda: plain))
-        )
+        ends = _block_ends(plain)
+        expected = _of_graph(plain, ends, frame)
+        disturbed = _of_graph(noise.disturb_graph(lambda: plain), ends, frame)
     else:
         expected = _of_module(network, frame)
         with noise:
             disturbed = _of_module(network, frame)
     floors = _errors(disturbed, expected)
-    for name, error in _errors(_of_graph(deployed_graph(model, plan), _block_ends(model), frame), expected).items():
+    deployed = _of_graph(deployed_graph(model, plan), _block_ends(model), frame)
+    for name, error in _errors(deployed, expected).items():
         if error > max(_TIMES_THE_NOISE * floors.get(name, 0), _LEAST_ERROR):
             return name, error
     return None

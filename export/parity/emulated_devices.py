@@ -32,7 +32,8 @@ class EmulatedDevice:
 
 
 def emulated_devices(count: int, first_seed: int = 0) -> list[EmulatedDevice]:
-    """Every 30 hold each combination once, and any few differ in each way."""
-    accumulators = [*(Accumulator(*x) for x in product((8, 16), (True, False))), None]
+    """Any 30 devices in a row hold each combination once, and neighbours differ in all three ways."""
+    half_sums = [Accumulator(channels, taps_inside) for channels, taps_inside in product((8, 16), (True, False))]
+    accumulators = [*half_sums, None]
     ties: tuple[Ties, ...] = ("reversed", "shuffled", "in order")
     return [EmulatedDevice(accumulators[i % 5], i % 2 == 1, ties[i % 3], first_seed + i) for i in range(count)]

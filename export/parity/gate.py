@@ -22,10 +22,13 @@ from runtime.errors import ParityError
 from runtime.frames import Frame, Size
 from weather import Scene, hard_scenes
 
-#: From this floor on, the budget is the strictest that there is.
+#: A PSNR floor of this or more gets the strictest budget.
 _QUIET_DB = 50
-#: A harsh emulated device, if not always the worst. A graph must leave half of a device's allowance unused on it.
-ROOM_DEVICE, _SHARE_OF_ALLOWANCE = EmulatedDevice(Accumulator(8, taps_inside=True), ties="reversed"), 0.5
+#: The emulated device on which a graph must show that it has room. It is a harsh one, though not always the worst.
+ROOM_DEVICE = EmulatedDevice(Accumulator(8, taps_inside=True), ties="reversed")
+#: On it, a graph may use this share of what a real device is allowed beyond the gate's budget.
+_SHARE_OF_ALLOWANCE = 0.5
+#: How many frames it runs.
 _ROOM_FRAMES = 3
 
 
@@ -77,7 +80,7 @@ def gate_scenes(ordinary: Sequence[Scene], count: int) -> list[Scene]:
 
 
 def beside_result(scene: Scene, restored: Frame) -> Scene:
-    """For a model that enlarges: the objects where they are in its result, and no clean frame of another size."""
+    """Fits a scene to a result that may be enlarged: scales its object boxes, and then drops its clean frame."""
     scale = len(restored) // len(scene.frame)
     return replace(scene, objects=parity.enlarge_boxes(scene.objects, scale), clean=scene.clean if scale == 1 else None)
 
@@ -97,7 +100,8 @@ def prepare_cases(
 
 def with_int8_budget(cases: Sequence[Case], budget: Int8Budget, with_truth: bool) -> list[Case]:
     if with_truth:
-        budget = budget.measured_on([(c.reference, c.scene.clean) for c in cases if c.scene.clean is not None])
+        pairs = [(case.reference, case.scene.clean) for case in cases if case.scene.clean is not None]
+        budget = budget.measured_on(pairs)
     return [replace(case, budget=budget.for_frame(case.floor, case.scene.hard)) for case in cases]
 
 
@@ -123,12 +127,16 @@ def is_blind(cases: Sequence[Case]) -> bool:
 def judge(restore: Callable[[Case], Frame], cases: Sequence[Case], first: Case | None = None) -> list[Golden]:
     """Raises at the first frame that is outside its budget. `first` is tried first, as the likeliest to be."""
     goldens = {}
-    order = sorted(range(len(cases)), key=lambda i: first is None or cases[i].scene is not first.scene)
+    order = list(range(len(cases)))
+    if first is not None:
+        order.sort(key=lambda index: cases[index].scene is not first.scene)
     with tqdm(order, desc="Parity gate", unit="frame") as progress:
         for index in progress:
-            case, scene = cases[index], cases[index].scene
-            result = parity.measure(restored := restore(case), case.reference, scene.objects)
-            if breaches := parity.breaches(scene.name, result, case.budget):
+            case = cases[index]
+            scene, restored = case.scene, restore(case)
+            result = parity.measure(restored, case.reference, scene.objects)
+            breaches = parity.breaches(scene.name, result, case.budget)
+            if breaches:
                 raise Refusal("; ".join(breaches), case)
             change = None
             if scene.clean is not None:
@@ -147,6 +155,7 @@ def judge(restore: Callable[[Case], Frame], cases: Sequence[Case], first: Case |
 
 
 def running(model: ir.Model, device: EmulatedDevice, formats: Formats) -> Callable[[Case], Frame]:
+    """A function that restores a case's frame with this graph, on this emulated device."""
     session = open_session(device.emulating(model))
 
     def restore(case: Case) -> Frame:
@@ -171,7 +180,8 @@ def prove_room(model: ir.Model, cases: Sequence[Case], goldens: Sequence[Golden]
     for index in tqdm(tightest[:_ROOM_FRAMES], desc="On an emulated GPU", unit="frame"):
         case = cases[index]
         result = parity.measure(restore(case), case.reference, case.scene.objects)
-        if breaches := parity.breaches(case.scene.name, result, parity.device_budget(case.budget, _SHARE_OF_ALLOWANCE)):
+        breaches = parity.breaches(case.scene.name, result, parity.device_budget(case.budget, _SHARE_OF_ALLOWANCE))
+        if breaches:
             raise Refusal(f"it leaves too little room for a GPU ({ROOM_DEVICE}): {'; '.join(breaches)}", case)
         proved[index] = goldens[index].model_copy(update={"emulated": result})
     return proved

@@ -1,4 +1,4 @@
-"""PyTorch's answer for a frame, and its noise floor: how far it moves when only its sorts' ties fall otherwise."""
+"""PyTorch's result for a frame, and its noise floor: how far that moves when sorts reorder near-equal values."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from runtime.frames import Frame, Size
 
 @contextmanager
 def explained(frame: Frame) -> Iterator[None]:
-    """Whatever a model raises on a frame, as a message."""
+    """Turns whatever a model raises on this frame into an error with a message for the user."""
     try:
         yield
     except (FairweatherError, MemoryError):
@@ -58,11 +58,13 @@ class Reference:
             return self._compute(frame, objects)
         pixels = hashlib.sha256(frame.tobytes()).hexdigest()
         path = cache_entry("built-in", f"{self.identity} {frame.shape} {objects} {pixels}")
-        if stored := read_from_cache(path):
+        stored = read_from_cache(path)
+        if stored:
             with np.load(io.BytesIO(stored)) as saved:
                 return saved["restored"], json.loads(str(saved["floor"]))
         restored, floor = self._compute(frame, objects)
-        np.savez_compressed(content := io.BytesIO(), restored=restored, floor=json.dumps(floor))
+        content = io.BytesIO()
+        np.savez_compressed(content, restored=restored, floor=json.dumps(floor))
         write_to_cache(path, content.getvalue())
         return restored, floor
 
@@ -73,7 +75,8 @@ class Reference:
 
         self.network.to(self.device)
         try:
-            restored = run(watcher := SortWatcher())
+            watcher = SortWatcher()
+            restored = run(watcher)
             others = [run(HalfKeySorts(ties)) for ties in get_args(Ties)] if watcher.sorts else [restored]
         finally:
             self.network.cpu()

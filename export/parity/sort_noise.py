@@ -34,25 +34,27 @@ class HalfKeySorts(SortWatcher):
         return self.reorder_ties(graph().clone(), rounds_keys=True)
 
     def reorder_ties(self, model: ir.Model, rounds_keys: bool) -> ir.Model:
-        """In place."""
+        """Makes each TopK meet its keys in another order, in place, and rounds them to FP16 if asked."""
         for node in sorts(model):
-            op, keys, axis = Builder(model.graph, f"{name_of(node)}/noise"), inputs_of(node)[0], axis_of(node)
+            op = Builder(model.graph, f"{name_of(node)}/noise")
+            keys, axis = inputs_of(node)[0], axis_of(node)
             visit = op.constant(self._visit(shape_of(keys)[axis], STABLE in node.metadata_props).numpy(), np.int64)
-            rounded = op("Gather", keys, visit, axis=axis)
-            rounded = op.cast(op.cast(rounded, HALF), FLOAT) if rounds_keys and keys.dtype == FLOAT else rounded
+            visited = op("Gather", keys, visit, axis=axis)
+            if rounds_keys and keys.dtype == FLOAT:
+                visited = op.cast(op.cast(visited, HALF), FLOAT)
             largest = node.attributes.get_int("largest", 1)
-            order = op("Gather", visit, op.multiple(2, "TopK", rounded, node.inputs[1], axis=axis, largest=largest)[1])
+            _, places = op.multiple(2, "TopK", visited, node.inputs[1], axis=axis, largest=largest)
+            order = op("Gather", visit, places)
             op.replace(node, op("GatherElements", keys, order, axis=axis), order)
         return tidy(model)
 
     def _visit(self, length: int, stable: bool) -> Tensor:
+        """The order in which a sort meets its keys. The sort itself is stable, so ties come out in this order."""
         if stable or self.ties == "in order":
             return torch.arange(length)
-        return (
-            torch.randperm(length, generator=self.generator)
-            if self.ties == "shuffled"
-            else torch.arange(length).flip(0)
-        )
+        if self.ties == "shuffled":
+            return torch.randperm(length, generator=self.generator)
+        return torch.arange(length).flip(0)
 
     def _sort(self, input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False) -> Any:
         keys, visit = input.transpose(dim, -1), self._visit(input.shape[dim], stable).to(input.device)
@@ -68,6 +70,8 @@ class HalfKeySorts(SortWatcher):
 def _stable_argsort(keys: Tensor, descending: bool) -> Tensor:
     if keys.is_cuda or keys.dtype != torch.float16:
         return keys.argsort(stable=True, descending=descending)
-    # As integers of the same order, for NumPy's radix sort: several times faster than PyTorch's on a CPU.
-    bits = ((-keys if descending else keys) + 0).contiguous().view(torch.int16).numpy()
-    return torch.from_numpy(np.argsort(bits ^ ((bits >> 15) & 0x7FFF), kind="stable"))
+    # Map the keys to int16 values of the same order. NumPy's radix sort of those is several times PyTorch's speed.
+    ascending = (-keys if descending else keys) + 0  # Adding zero turns -0 into 0.
+    bits = ascending.contiguous().view(torch.int16).numpy()
+    integers = bits ^ ((bits >> 15) & 0x7FFF)  # A negative float has its magnitude's bits inverted.
+    return torch.from_numpy(np.argsort(integers, kind="stable"))

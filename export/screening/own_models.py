@@ -23,7 +23,10 @@ logger = logging.getLogger("fairweather.export")
 
 
 def screen_model(source: Source, reference: nn.Module, sizes: Sequence[Size], stated: Collection[str]) -> None:
-    """`reference` is the model as the gate runs it, and `stated` names the options that the user gave."""
+    """Checks that a user's model runs at every size, is repeatable, and has the right value range.
+
+    `reference` is the model as the gate runs it, and `stated` names the options that the user gave.
+    """
     if not isinstance(source.network, Adapted):
         return
     never_run = copy_of(source.original or source.network)
@@ -37,10 +40,12 @@ def screen_model(source: Source, reference: nn.Module, sizes: Sequence[Size], st
 
 
 def screen_graphs(source: Source, graphs: Mapping[Size, ir.Model], for_gpu: bool) -> None:
-    """The scatters of the known networks only undo their sorts, so each place gets one value."""
+    """Checks the scatters of a user's model. Those of a known network only undo its sorts, and need no check."""
     if not source.is_users_own or source.original is not None:
         return
-    names = dict.fromkeys(name for size, graph in graphs.items() for name in clashing_scatters(graph, size))
+    names: list[str] = []
+    for size, graph in graphs.items():
+        names += [name for name in clashing_scatters(graph, size) if name not in names]
     if not names:
         return
     finding = (

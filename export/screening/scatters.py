@@ -14,7 +14,10 @@ _ROUNDING = 1e-5
 
 
 def clashing_scatters(model: ir.Model, size: Size) -> list[str]:
-    """The names of those that do so on a built-in frame or on noise: what is read back is not what was written."""
+    """The names of the scatters that clash on a built-in frame or on noise.
+
+    Each scatter's result is read back at its indices. If that is not what it wrote, one write has replaced another.
+    """
     if not _scatters(model):
         return []
     model = model.clone()

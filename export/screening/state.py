@@ -19,8 +19,10 @@ from networks import restore_values
 from runtime.errors import ModelError
 from runtime.frames import Frame, Size
 
-#: In levels: the most that rounding explains, and the most that is let pass where no attribute is to blame.
-_ROUNDING, _ONE_LEVEL = 0.01, 1
+#: The largest change between two runs that rounding explains, in 8-bit levels.
+_ROUNDING = 0.01
+#: The largest change that is allowed where no attribute of the model is found to cause it.
+_ONE_LEVEL = 1
 
 
 def check_repeatable(network: nn.Module, size: Size, may_keep_state: bool) -> None:
@@ -36,7 +38,8 @@ def check_repeatable(network: nn.Module, size: Size, may_keep_state: bool) -> No
         last = _restored(network, shown, seed=0)
         if shown is frame:
             drift = max(drift, np.abs(last - first).max())
-    if drift > _ROUNDING and (kept := _attributes_that_change(network, other)):
+    kept = _attributes_that_change(network, other) if drift > _ROUNDING else []
+    if kept:
         raise ModelError(
             f"the model keeps a state between frames, in {', '.join(kept[:3])}: one frame's result moves by "
             f"{drift:.2g} levels with the frames before it. A bundle restores each frame by itself, and would freeze "
@@ -51,7 +54,7 @@ def check_repeatable(network: nn.Module, size: Size, may_keep_state: bool) -> No
 
 
 def _restored(network: nn.Module, frame: Frame, seed: int) -> NDArray[np.floating]:
-    """In levels, and not rounded."""
+    """The result under this random seed, from 0 to 255 and not rounded."""
     with explained(frame), torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         return 255 * restore_values(network, frame)
@@ -74,7 +77,7 @@ def _attributes(network: nn.Module) -> dict[str, object]:
 
 
 def _content(value: object) -> object:
-    """Something to compare, which later changes to `value` leave as it is."""
+    """A snapshot of the numbers in `value`, to compare with a later one."""
     if isinstance(value, Tensor):
         value = value.detach().to("cpu", torch.float64).numpy()
     if isinstance(value, np.ndarray):

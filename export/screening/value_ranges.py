@@ -1,4 +1,4 @@
-"""A wrong range or order of channels. The gate cannot see one: it feeds and clips the reference in the same way."""
+"""Detects a wrong value range or channel order. The gate cannot: it feeds and clips the reference the same way."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import logging
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import torch
@@ -15,7 +16,7 @@ import weather
 from export.parity.reference import explained
 from export.screening.trial_runs import SMALL, runs_at
 from export.sources.adapter import Adapted
-from export.sources.conventions import Conventions
+from export.sources.conventions import ChannelOrder, Conventions
 from networks import restore_frame
 from onnx_graphs import as_image
 from runtime.bundle.parity import psnr
@@ -25,23 +26,30 @@ from runtime.frames import Size, enlarge
 logger = logging.getLogger("fairweather.export")
 
 _RANGES = ((0, 1), (-1, 1), (0, 255))
-#: In dB. Conventions plainly restore if they gain this on a built-in frame.
+#: A model plainly restores a built-in frame if it gains this much PSNR on it, in dB.
 _PLAINLY = 3
-#: A restorer overshoots black and white a little. Its result has another range if this share of it is this far out.
+#: Any restorer overshoots black and white a little. A result is out of range if more than `_SHARE_OUTSIDE` of its
+#: values overshoot by more than `_FAR_OUTSIDE` of the range.
 _SHARE_OUTSIDE, _FAR_OUTSIDE = 0.03, 0.25
-#: It is the picture in that range if each channel follows the input's this well, and if it has this many times the
-#: input's contrast or this share of it is below black. Other such results, as of untrained weights, get a warning.
+#: Such a result is refused if it is the picture in another range: each channel correlates with the input's by more
+#: than `_CORRELATION`, and either its contrast is over `_STRETCHED` times the input's, or over `_CENTRED` of its values
+#: are below black. Any other result that is out of range, such as that of untrained weights, only gets a warning.
 _CORRELATION, _STRETCHED, _CENTRED = 0.7, 1.5, 0.3
 
 
 def check_value_ranges(network: Adapted, size: Size, stated: Collection[str]) -> None:
-    """`size` is one at which it runs, and `stated` names the options that the user gave."""
-    scenes = weather.ordinary_scenes(*SMALL if runs_at(network, SMALL) else size)
-    given, refusals = network.conventions, []
+    """`size` is one at which the model runs, and `stated` names the options that the user gave."""
+    if runs_at(network, SMALL):
+        size = SMALL
+    scenes = weather.ordinary_scenes(*size)
+    given = network.conventions
     better, lead = _better_conventions(network, scenes) or (None, 0)
+    # A user who has stated every option that we would change gets a warning in place of a refusal.
     insists = better is not None and all(name in stated for name in given.changes_for(better))
-    if refusal := _clipped_result(network, scenes, is_meant=insists or "output_range" in stated):
-        refusals.append(refusal)
+    refusals = []
+    clipping = _clipped_result(network, scenes, is_meant=insists or "output_range" in stated)
+    if clipping:
+        refusals.append(clipping)
     if better is not None:
         finding = (
             f"as {given}, the model does not restore the built-in frames. With {given.options_for(better)} it does, "
@@ -51,12 +59,12 @@ def check_value_ranges(network: Adapted, size: Size, stated: Collection[str]) ->
             logger.warning(f"Building as you ask, but {finding}")
         else:
             refusals.append(f"{finding}. Give that; or, to build it as it is, {better.options_for(given)}")
-    if refusals:  # A wrong range at one end can look like one at the other, so both are told.
+    if refusals:  # A wrong input range can look like a wrong output range, so both findings are given.
         raise ModelError("\nOr: ".join(refusals))
 
 
 def _better_conventions(network: Adapted, scenes: Sequence[weather.Scene]) -> tuple[Conventions, float] | None:
-    """Those that restore the built-in frames where the given ones do not, and their lead in dB."""
+    """Conventions that restore the built-in frames where the given ones do not, and their mean lead in dB."""
 
     def gains(conventions: Conventions) -> list[float]:
         found = []
@@ -83,8 +91,8 @@ def _better_conventions(network: Adapted, scenes: Sequence[weather.Scene]) -> tu
 
 
 def _usual_conventions(given: Conventions) -> list[Conventions]:
-    orders = ("luma",) if given.channel_order == "luma" else ("rgb", "bgr")
-    usual = [replace(given, value_range=x, channel_order=order) for x in _RANGES for order in orders]  # type: ignore[arg-type]
+    orders: tuple[ChannelOrder, ...] = ("luma",) if given.channel_order == "luma" else ("rgb", "bgr")
+    usual = [replace(given, value_range=values, channel_order=order) for values, order in product(_RANGES, orders)]
     return [other for other in usual if other != given]
 
 

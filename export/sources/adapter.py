@@ -35,11 +35,17 @@ class Adapted(Wrapper):
         return restored + colour
 
     def _run(self, image: Tensor) -> Tensor:
-        (black, white), is_nhwc = self.conventions.value_range, self.conventions.layout == "nhwc"
-        scales, padded = (black, white) != (0, 1), pad_to(image, self.conventions.size_multiple)
-        x = padded * (white - black) + black if scales else padded.clone()  # A copy: it may work in place.
-        result = _picture_in(self.wrapped(x.permute(0, 2, 3, 1) if is_nhwc else x), self.conventions.output)
-        result = result.permute(0, 3, 1, 2) if is_nhwc and result.ndim == 4 else result
+        """Pads and scales the image, runs the model in its own layout, and undoes all that on the result."""
+        padded = pad_to(image, self.conventions.size_multiple)
+        black, white = self.conventions.value_range
+        # The model always gets a tensor of its own, since it may work in place.
+        taken = padded * (white - black) + black if (black, white) != (0, 1) else padded.clone()
+        is_nhwc = self.conventions.layout == "nhwc"
+        if is_nhwc:
+            taken = taken.permute(0, 2, 3, 1)
+        result = _picture_in(self.wrapped(taken), self.conventions.output)
+        if is_nhwc and result.ndim == 4:
+            result = result.permute(0, 3, 1, 2)
         scale = _scale_of(result, padded)
         result = result[..., : scale * image.shape[2], : scale * image.shape[3]]
         black, white = self.conventions.result_range
@@ -56,20 +62,26 @@ def chosen_output(results: Sequence[_Result], output: int | None, described: Seq
 
 
 def _flattened(result: object) -> list[object]:
-    parts = list(result.values()) if isinstance(result, Mapping) else result
-    return [leaf for part in parts for leaf in _flattened(part)] if isinstance(parts, list | tuple) else [result]
+    """The leaves of nested lists, tuples and mappings."""
+    if isinstance(result, Mapping):
+        result = list(result.values())
+    if not isinstance(result, list | tuple):
+        return [result]
+    return [leaf for part in result for leaf in _flattened(part)]
 
 
 def _picture_in(result: object, output: int | None) -> Tensor:
     results = _flattened(result)
-    described = [str(list(x.shape)) if isinstance(x, Tensor) else type(x).__name__ for x in results]
-    if not isinstance(picture := chosen_output(results, output, described), Tensor):
+    described = [str(list(leaf.shape)) if isinstance(leaf, Tensor) else type(leaf).__name__ for leaf in results]
+    picture = chosen_output(results, output, described)
+    if not isinstance(picture, Tensor):
         raise ModelError(f"the model must give a picture as a tensor, not a {type(picture).__name__}")
     return picture
 
 
 def _scale_of(result: Tensor, image: Tensor) -> int:
-    given, taken = (tuple(map(int, x.shape)) for x in (result, image))
+    """How many times larger than the image the result is, along each side."""
+    given, taken = tuple(map(int, result.shape)), tuple(map(int, image.shape))
     for scale in range(1, LARGEST_SCALE + 1):
         if given == (*taken[:2], scale * taken[2], scale * taken[3]):
             return scale

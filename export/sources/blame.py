@@ -23,7 +23,8 @@ def place_in(frames: Iterable[tuple[FrameType, int]]) -> str:
     names: dict[nn.Module, str] = {}
     module, lines = None, []
     for frame, number in frames:
-        if isinstance(owner := frame.f_locals.get("self"), Wrapper) and not names:
+        owner = frame.f_locals.get("self")
+        if isinstance(owner, Wrapper) and not names:
             names = {child: own_name(name) for name, child in owner.named_modules()}
         if isinstance(owner, nn.Module) and owner in names and not isinstance(owner, Wrapper):
             module = names[owner], type(owner).__name__
@@ -37,7 +38,7 @@ def place_of(error: BaseException) -> str:
 
 
 def place_of_traced(notes: Mapping[str, Any]) -> str:
-    """The same, from the notes of a node that torch.export made."""
+    """As `place_in`, from the metadata of a node that torch.export made."""
     modules = [(own_name(name), kind.rpartition(".")[2]) for name, kind in notes.get("nn_module_stack", {}).values()]
     lines = re.findall(r'File "(.+)", line (\d+)', notes.get("stack_trace") or "")
     return _place(modules[-1] if modules else None, [(Path(file), int(number)) for file, number in lines])
@@ -47,5 +48,8 @@ def _place(module: tuple[str, str] | None, lines: Sequence[tuple[Path, int]]) ->
     if module is None:
         return ""
     name, kind = module
-    own = [f", at {path.name} line {n}" for path, n in lines if not any(map(path.is_relative_to, _NOT_THE_USERS))]
-    return (f" in {name} ({kind})" if name else f" in {kind}") + "".join(own[-1:])
+    place = f" in {name} ({kind})" if name else f" in {kind}"
+    for path, number in reversed(lines):
+        if not any(path.is_relative_to(library) for library in _NOT_THE_USERS):
+            return f"{place}, at {path.name} line {number}"
+    return place

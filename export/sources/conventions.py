@@ -25,9 +25,9 @@ class Conventions:
     channel_order: ChannelOrder = "rgb"
     #: Frames are padded to it by reflection, and the result is cropped.
     size_multiple: int = 1
-    #: For an ONNX file, which cannot say whether it relies on the order of ties.
+    #: Whether an ONNX file relies on the order of ties. The file itself cannot say so.
     stable_sorts: bool = False
-    # Distillation folders hold a hash of the repr, so these stay out of it.
+    # The fields below stay out of the repr, since stored distillation runs hold a hash of it.
     #: By default NCHW, unless an ONNX file's shape says otherwise.
     layout: Layout | None = field(default=None, repr=False)
     #: Which of several results is the picture.
@@ -43,8 +43,9 @@ class Conventions:
 
     @classmethod
     def taken_from(cls, options: dict[str, Any]) -> Conventions:
-        """Removes from parsed options those of `add_convention_arguments`."""
-        given = {x.name: options.pop(x.name) for x in fields(cls) if x.name in options}
+        """Made from the parsed options of `add_convention_arguments`, which it removes from `options`."""
+        names = [option.name for option in fields(cls)]
+        given = {name: options.pop(name) for name in names if name in options}
         for name in given.keys() & {"value_range", "output_range"}:
             given[name] = tuple(given[name])
         return cls(**given)
@@ -54,24 +55,34 @@ class Conventions:
         return self.output_range or self.value_range
 
     def changes_for(self, other: Conventions) -> dict[str, Any]:
-        """The options that make these into the others, by name."""
-        changed = {name: x for name, x in asdict(other).items() if name != "output_range" and x != getattr(self, name)}
+        """The options, by name, that turn these conventions into `other`."""
+        changed = {}
+        for name, value in asdict(other).items():
+            if name != "output_range" and value != getattr(self, name):
+                changed[name] = value
         if (self.output_range or other.value_range) != other.result_range:
             changed["output_range"] = other.result_range
         return changed
 
     def options_for(self, other: Conventions) -> str:
-        """The same, as they are typed."""
-        changed = self.changes_for(other)
-        values = {name: " ".join(f"{x:g}" for x in v) if isinstance(v, tuple) else v for name, v in changed.items()}
-        return " ".join(f"--{name.replace('_', '-')} {value}" for name, value in values.items())
+        """Those options as they are typed on the command line."""
+        words = []
+        for name, value in self.changes_for(other).items():
+            typed = " ".join(f"{number:g}" for number in value) if isinstance(value, tuple) else value
+            words.append(f"--{name.replace('_', '-')} {typed}")
+        return " ".join(words)
 
     def __str__(self) -> str:
-        sides = f", sides padded to a multiple of {self.size_multiple}" if self.size_multiple > 1 else ""
-        more = ", as NHWC" * (self.layout == "nhwc") + f", output {self.output}" * (self.output is not None)
+        clauses = [f"{self.channel_order.upper()} from {self.value_range[0]:g} to {self.value_range[1]:g}"]
+        if self.size_multiple > 1:
+            clauses.append(f"sides padded to a multiple of {self.size_multiple}")
+        if self.layout == "nhwc":
+            clauses.append("as NHWC")
+        if self.output is not None:
+            clauses.append(f"output {self.output}")
         if self.output_range:
-            more += f", giving {self.output_range[0]:g} to {self.output_range[1]:g}"
-        return f"{self.channel_order.upper()} from {self.value_range[0]:g} to {self.value_range[1]:g}{sides}{more}"
+            clauses.append(f"giving {self.output_range[0]:g} to {self.output_range[1]:g}")
+        return ", ".join(clauses)
 
 
 def add_convention_arguments(parser: argparse.ArgumentParser) -> None:

@@ -11,11 +11,12 @@ import onnxscript.optimizer
 from onnx_ir.passes import common
 
 from export.passes.limits import OPSET
-from onnx_graphs import FLOAT, HALF, constant_of, has_static_shapes, name_of, tidy
+from onnx_graphs import FLOAT, HALF, constant_of, has_static_shapes, inputs_of, name_of, tidy
 from runtime.errors import ModelError
 
 #: In bytes. A graph is handed to ONNX Runtime as one protobuf message, which holds less than 2 GiB.
 LARGEST_WEIGHTS = 1900 << 20
+#: In values: the largest result that constant folding may store, and the largest ConstantOfShape that it must fold.
 _LARGEST_FOLDED, _LONGEST_SHAPE = 1 << 18, 64
 _OTHER_FLOATS = (HALF, ir.DataType.BFLOAT16, ir.DataType.DOUBLE)
 _COORDINATES = "coordinate_transformation_mode"
@@ -29,7 +30,7 @@ def check_weight_size(name: object, size: int) -> None:
 
 
 def read_model(path: Path) -> ir.Model:
-    """With its external data, and its functions inlined."""
+    """Loads an ONNX file with its external data, and inlines its functions."""
     check_weight_size(path, path.stat().st_size)
     try:
         model = ir.load(path, format="protobuf")
@@ -45,7 +46,7 @@ def read_model(path: Path) -> ir.Model:
         raise ModelError(f"{path} holds no ONNX graph")
     common.RemoveInitializersFromInputsPass()(model)
     common.NameFixPass()(model)
-    model.ir_version = max(model.ir_version, 4)  # Before it, every weight had to be an input too.
+    model.ir_version = max(model.ir_version, 4)  # Before IR version 4, every weight had to be an input too.
     return model
 
 
@@ -53,7 +54,10 @@ def in_fp32(model: ir.Model) -> ir.Model:
     """In place: FP16, BF16 and FP64 become FP32."""
     common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
     nodes = list(model.graph.all_nodes())
-    for value in {*model.graph.inputs, *(x for node in nodes for x in (*node.inputs, *node.outputs) if x is not None)}:
+    values = set(model.graph.inputs)
+    for node in nodes:
+        values.update(inputs_of(node), node.outputs)
+    for value in values:
         if value.dtype in _OTHER_FLOATS:
             value.type = ir.TensorType(FLOAT)
             if value.const_value is not None:
@@ -61,7 +65,8 @@ def in_fp32(model: ir.Model) -> ir.Model:
     for node in nodes:
         if node.op_type == "Cast" and node.attributes.get_int("to") in _OTHER_FLOATS:
             node.attributes["to"] = ir.AttrInt64("to", int(FLOAT))
-        if node.op_type == "ConstantOfShape" and (fill := node.attributes.get_tensor("value")) is not None:
+        fill = node.attributes.get_tensor("value") if node.op_type == "ConstantOfShape" else None
+        if fill is not None:
             dtype = "float32" if fill.dtype in _OTHER_FLOATS else fill.dtype.numpy()
             node.attributes["value"] = ir.AttrTensor("value", ir.tensor(fill.numpy().astype(dtype)))
     return model
@@ -87,7 +92,7 @@ def in_our_opset(model: ir.Model) -> ir.Model:
 
 
 def _replace_tf_resizes(model: ir.Model) -> None:
-    """In place. Opset 13 dropped the mode that tf2onnx writes, which is half_pixel moved by half a pixel."""
+    """Rewrites, in place, the Resize mode that tf2onnx writes and opset 13 dropped. It is half_pixel plus 0.5."""
     for node in model.graph.all_nodes():
         given = node.attributes
         if node.op_type != "Resize" or given.get_string(_COORDINATES) != "tf_half_pixel_for_nn":
@@ -103,7 +108,11 @@ def _replace_tf_resizes(model: ir.Model) -> None:
 
 
 def _resize_as_in_opset_10(model: ir.Model) -> None:
-    """In place. That opset rounds up when it shrinks, which ONNX's converter loses; older ones lose the rest too."""
+    """Makes each converted Resize read the pixels that it read in opset 10 or before, in place.
+
+    Those opsets use asymmetric coordinates, and round up when they shrink. ONNX's converter loses the rounding, and
+    its older versions lose the coordinates too.
+    """
     for node in model.graph.all_nodes():
         if node.op_type == "Resize":
             scales = constant_of(node.inputs[2])
@@ -113,18 +122,22 @@ def _resize_as_in_opset_10(model: ir.Model) -> None:
 
 
 def fix_shapes(model: ir.Model, shapes: Mapping[str, Sequence[int]]) -> ir.Model:
-    """In place: these inputs take these shapes, and all that follows from shapes alone is computed."""
+    """Gives these inputs these shapes, in place, and folds all that depends only on shapes into constants."""
     for value in model.graph.inputs:
-        value.shape = ir.Shape(shapes[name_of(value)]) if value.name in shapes else value.shape
-    for node in model.graph if shapes else ():  # Forget the shapes that an exporter left from its example.
-        for value in node.outputs:
-            value.shape = None
-    before = len(model.graph) + 1
-    while True:  # Each round of folding can give shape inference more to go on.
-        unknown = sum(not has_static_shapes(node) for node in fold_constants(tidy(model)).graph)
-        if unknown == 0 or unknown >= before:
+        if value.name in shapes:
+            value.shape = ir.Shape(shapes[name_of(value)])
+    if shapes:  # Forget the shapes that an exporter left from its example input.
+        for node in model.graph:
+            for value in node.outputs:
+                value.shape = None
+    # Each round of folding can give shape inference more to go on, so repeat both while they make progress.
+    unknown_before = len(model.graph) + 1
+    while True:
+        fold_constants(tidy(model))
+        unknown = sum(not has_static_shapes(node) for node in model.graph)
+        if unknown == 0 or unknown >= unknown_before:
             return model
-        before = unknown
+        unknown_before = unknown
 
 
 def _is_small_fill(node: ir.Node) -> bool | None:
@@ -134,7 +147,8 @@ def _is_small_fill(node: ir.Node) -> bool | None:
 
 
 def fold_constants(model: ir.Model) -> ir.Model:
-    # Weights may be sliced or transposed here, so the limits are above the largest; none may be expanded.
+    # The input limit is above the largest weight, so that slices and transposes of weights are folded.
+    # The output limit keeps a small constant from being expanded into a large one.
     onnxscript.optimizer.fold_constants(
         model,
         onnx_shape_inference=True,

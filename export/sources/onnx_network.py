@@ -1,4 +1,4 @@
-"""An ONNX file as a module: run by ONNX Runtime as the reference, and put in whole when it is traced."""
+"""An ONNX file as a PyTorch module. Called, it runs in ONNX Runtime. Traced, it is one node that `trace` replaces."""
 
 from __future__ import annotations
 
@@ -30,15 +30,18 @@ DOMAIN, OPERATOR = "fairweather", "OnnxNetwork"
 class OnnxNetwork(nn.Module):
     def __init__(self, path: Path, conventions: Conventions) -> None:
         super().__init__()
-        self.path, model = path, in_fp32(read_model(path))
+        self.path = path
+        model = in_fp32(read_model(path))
         self.sha256 = hashlib.sha256(ir.to_proto(model).SerializeToString()).hexdigest()
         self.terms = model.metadata_props.get("model_license")  # ONNX's own key for them.
         outputs = list(model.graph.outputs)
-        model.graph.outputs[:] = [chosen_output(outputs, conventions.output, [f"{x.name} {x.shape}" for x in outputs])]
+        described = [f"{output.name} {output.shape}" for output in outputs]
+        model.graph.outputs[:] = [chosen_output(outputs, conventions.output, described)]
         common.RemoveUnusedNodesPass()(model)
         self.input_name, self.layout, self.sides = _image_input(model, path, conventions)
-        for node in sorts(model) if conventions.stable_sorts else ():
-            node.metadata_props[STABLE] = "1"
+        if conventions.stable_sorts:
+            for node in sorts(model):
+                node.metadata_props[STABLE] = "1"
         self.has_sorts = bool(sorts(model))
         # These are functions so that copies of this module share them: sessions cannot be copied.
         self.static: Callable[[tuple[int, ...]], ir.Model] = lru_cache(2)(lambda shape: self._static(model, shape))
@@ -68,14 +71,15 @@ class OnnxNetwork(nn.Module):
     def _static(self, model: ir.Model, shape: tuple[int, ...]) -> ir.Model:
         static = fix_shapes(in_our_opset(model), {self.input_name: shape})
         output = static.graph.outputs[0]
-        if output.shape is None or not output.shape.is_static():  # Its operators are named later, with all the faults.
+        # If the result's shape cannot be inferred, run the file to see it. `preflight` later names the nodes to blame.
+        if output.shape is None or not output.shape.is_static():
             blank = {self.input_name: np.zeros(shape, np.float32)}
             output.shape = ir.Shape(self._session().run(None, blank)[0].shape)
         return static
 
 
 def _image_input(model: ir.Model, path: Path, given: Conventions) -> tuple[str, Layout, tuple[int | None, ...]]:
-    """Its name, its layout, and its height and width where they are fixed."""
+    """Checks that the file takes one picture. Returns the input's name, layout, and height and width if fixed."""
     for side, values in (("input", model.graph.inputs), ("output", model.graph.outputs)):
         if len(values) != 1 or values[0].dtype != FLOAT:
             found = ", ".join(f"{value.name} ({value.dtype})" for value in values) or "none"
@@ -85,7 +89,10 @@ def _image_input(model: ir.Model, path: Path, given: Conventions) -> tuple[str, 
     if len(dims) != 4:
         raise ModelError(f"{path} must take one picture, such as [1, 3, height, width], but it takes {image.shape}")
     layout = given.layout or ("nhwc" if dims[3] in (1, 3) and dims[1] not in (1, 3) else "nchw")
-    batch, channels, *sides = [dims[axis] for axis in ((0, 3, 1, 2) if layout == "nhwc" else range(4))]
+    if layout == "nhwc":
+        batch, *sides, channels = dims
+    else:
+        batch, channels, *sides = dims
     if batch not in (None, 1) or channels not in (None, 1, 3):
         raise ModelError(f"{path} must take one picture of one channel or three, but it takes {image.shape}")
     if channels and (channels == 1) != (given.channel_order == "luma"):

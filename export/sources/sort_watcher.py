@@ -11,10 +11,12 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-#: The watcher that the running code is within, for sorts that PyTorch cannot see.
+#: The watcher whose `with` block is running. An ONNX file reports its sorts to it, since PyTorch cannot see them.
 ACTIVE_WATCHER: ContextVar[SortWatcher | None] = ContextVar("watcher", default=None)
 
-SORTS, ARGSORTS, TOPKS = ((getattr(torch, name), getattr(Tensor, name)) for name in ("sort", "argsort", "topk"))
+SORTS = (torch.sort, Tensor.sort)
+ARGSORTS = (torch.argsort, Tensor.argsort)
+TOPKS = (torch.topk, Tensor.topk)
 
 
 class SortWatcher(TorchFunctionMode):
@@ -35,9 +37,11 @@ class SortWatcher(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
     ) -> Any:
-        is_sort = func in (*SORTS, *ARGSORTS, *TOPKS)
-        self.sorts += is_sort
-        return self.sort(func, *args, **kwargs or {}) if is_sort else func(*args, **kwargs or {})
+        kwargs = kwargs or {}
+        if func not in (*SORTS, *ARGSORTS, *TOPKS):
+            return func(*args, **kwargs)
+        self.sorts += 1
+        return self.sort(func, *args, **kwargs)
 
     def sort(self, func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         return func(*args, **kwargs)

@@ -31,13 +31,13 @@ class Source:
     network: nn.Module
     name: str
     sha256: str
-    #: Stands for all that decides the network's results. A module has none: its code can be anything.
+    #: A cache key that covers all that decides the network's results. A module has none: its code can be anything.
     identity: str | None
     #: The key that the weights stood under in a checkpoint.
     wrapper: str | None = None
     fixed_size: Size | None = None
     is_onnx_file: bool = False
-    #: The user's module, where `network` is our form of it. The gate holds the graph to this.
+    #: The user's module, if `network` is our own implementation of it. The gate then takes this one as the reference.
     original: nn.Module | None = None
 
     @property
@@ -46,7 +46,7 @@ class Source:
 
     @property
     def terms(self) -> str | None:
-        """Those of the known networks and the ONNX files within it."""
+        """The licence terms of the known networks and ONNX files within the model."""
         modules = (self.original or self.network).modules()
         return joined(module.terms for module in modules if isinstance(module, networks.Network | OnnxNetwork))
 
@@ -79,9 +79,11 @@ def _from_module(module: nn.Module, conventions: Conventions) -> Source:
         raise ModelError("stable_sorts is for ONNX files; in a module, call sort with stable=True")
     while isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
         module = module.module
-    network, digest = copy_of(getattr(module, "_orig_mod", module)).to("cpu", torch.float32), hashlib.sha256()
+    uncompiled = getattr(module, "_orig_mod", module)  # Where torch.compile keeps the module that it was given.
+    network = copy_of(uncompiled).to("cpu", torch.float32)
     with suppress(NotImplementedError):  # The module of an exported program stays in the mode that it was exported in.
         network.eval()
+    digest = hashlib.sha256()
     for name, tensor in network.state_dict().items():
         digest.update(name.encode() + (tensor.numpy().tobytes() if isinstance(tensor, Tensor) else b""))
     source = Source(Adapted(network, conventions), type(network).__name__, digest.hexdigest(), None)
@@ -90,7 +92,7 @@ def _from_module(module: nn.Module, conventions: Conventions) -> Source:
 
 
 def _in_our_form(source: Source, module: nn.Module, known: networks.Network, conventions: Conventions) -> Source:
-    """Our form has the fast lowerings. It stands in only if it gives the module's own result, in float64."""
+    """Takes our implementation, which has the fast lowerings, if it gives the module's own result in float64."""
     padded = replace(conventions, size_multiple=math.lcm(conventions.size_multiple, known.side_multiple))
     ours = Adapted(known, Conventions(size_multiple=padded.size_multiple))
     image = torch.rand(1, 3, 64, 96, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
@@ -100,7 +102,7 @@ def _in_our_form(source: Source, module: nn.Module, known: networks.Network, con
         for theirs in (Adapted(module, padded), Adapted(_Centred(module), padded)):
             with suppress(Exception):  # The user's code may not run in float64, or at this size.
                 if torch.allclose(copy_of(theirs).double()(image), expected, atol=1e-6):
-                    given = ", given -1 to 1," * isinstance(theirs.wrapped, _Centred)
+                    given = ", given -1 to 1," if isinstance(theirs.wrapped, _Centred) else ""
                     logger.info(f"{source.name}{given} has the results of {known.name}, so it gets its fast forms")
                     return replace(source, network=ours, original=theirs)
     logger.info(f"{source.name} has the weights of {known.name} but gives other results, so it is built as it is")

@@ -14,8 +14,14 @@ from runtime.frames import Size
 from runtime.guided_upsampling import carry_up
 
 
-def _resized(x: Tensor, size: Size) -> Tensor:
-    return x if x.shape[2:] == size[::-1] else F.interpolate(x, size[::-1], mode="bilinear")
+def _size_of(image: Tensor) -> Size:
+    return Size(image.shape[3], image.shape[2])
+
+
+def _resized(image: Tensor, size: Size) -> Tensor:
+    if _size_of(image) == size:
+        return image
+    return F.interpolate(image, (size.height, size.width), mode="bilinear")
 
 
 def _shrunk(image: Tensor, size: Size) -> Tensor:
@@ -24,15 +30,16 @@ def _shrunk(image: Tensor, size: Size) -> Tensor:
     window = (round(down), round(across))
     if window == (down, across):
         return F.avg_pool2d(image, window)
-    odd = [side | 1 for side in window]
-    padded = F.pad(image, [side // 2 for side in odd[::-1] for _ in range(2)], mode="replicate")
-    return _resized(F.avg_pool2d(padded, odd, 1), size)
+    # An odd window is centred on its pixel.
+    rows, columns = (side // 2 for side in window)
+    padded = F.pad(image, [columns, columns, rows, rows], mode="replicate")
+    return _resized(F.avg_pool2d(padded, [2 * rows + 1, 2 * columns + 1], 1), size)
 
 
 class GuidedUpsampling(nn.Module):
     def forward(self, image: Tensor, small: Tensor, restored: Tensor) -> Tensor:
-        size = Size(image.shape[3], image.shape[2])
-        return carry_up(image, small, restored, local_mean, lambda x: _resized(x, size))
+        size = _size_of(image)
+        return carry_up(image, small, restored, local_mean, lambda small_map: _resized(small_map, size))
 
 
 class AtWorkSize(Wrapper):
@@ -44,10 +51,13 @@ class AtWorkSize(Wrapper):
         self.work, self.frames, self.guided_upsampling = work, tuple(frames), GuidedUpsampling()
 
     def forward(self, image: Tensor) -> Tensor:
-        size = Size(image.shape[3], image.shape[2])
-        # A crop of a frame shrinks as that frame does.
+        size = _size_of(image)
+        # A crop of a frame shrinks by the same factor as the whole frame.
         whole = size if size in self.frames else self.frames[0]
-        small = _shrunk(image, Size(*(max(1, a * b // c) for a, b, c in zip(size, self.work, whole, strict=True))))
-        if (restored := self.wrapped(small)).shape != small.shape:
+        width = max(1, size.width * self.work.width // whole.width)
+        height = max(1, size.height * self.work.height // whole.height)
+        small = _shrunk(image, Size(width, height))
+        restored = self.wrapped(small)
+        if restored.shape != small.shape:
             raise ModelError("--work-size is for models whose result has the size of their input")
         return self.guided_upsampling(image, small, restored)

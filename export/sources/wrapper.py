@@ -20,12 +20,18 @@ class Wrapper(nn.Module):
 
 
 def own_name(path: str) -> str:
-    """A module's name within the network."""
+    """A module's name within the network, without the wrappers around that."""
     return re.sub(r"^(wrapped(\.|$))+", "", path)
 
 
 def copy_of(network: _Module, shared: Iterable[Tensor] = ()) -> _Module:
-    """A deep copy, but for the `shared` tensors."""
-    # Detach what weight_norm computed: it leaves a plain attribute, which PyTorch refuses to copy.
-    computed = {id(x): x.detach() for module in network.modules() for x in vars(module).values() if torch.is_tensor(x)}
-    return copy.deepcopy(network, computed | {id(tensor): tensor for tensor in shared})
+    """A deep copy that shares only the `shared` tensors with the original."""
+    ready_copies = {}
+    # Detach the tensors in plain attributes. PyTorch refuses to copy a computed one, such as weight_norm leaves.
+    for module in network.modules():
+        for attribute in vars(module).values():
+            if torch.is_tensor(attribute):
+                ready_copies[id(attribute)] = attribute.detach()
+    for tensor in shared:
+        ready_copies[id(tensor)] = tensor
+    return copy.deepcopy(network, ready_copies)
