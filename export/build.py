@@ -13,14 +13,18 @@ from export.candidates.cases import prepare_all_cases
 from export.candidates.exports import Exports
 from export.candidates.int8 import pass_in_int8
 from export.candidates.judging import NO_BUNDLE, failure
+from export.candidates.stages import Cases, Passed
 from export.engines.finishing import add_engines
+from export.parity.reference import Reference
 from export.request.job import Job, prepare
 from export.request.request import CAREFUL, Request
 from export.screening.own_models import screen_graphs, screen_model
 from export.screening.preflight import preflight
+from export.video.adding import add_field
+from export.video.own_frames import own_clip, own_samples
 from export.writing.records import write_records
 from export.writing.staging import existing_bundle, staged
-from runtime.bundle.choices import COARSE, LOWERINGS
+from runtime.bundle.choices import COARSE, LOWERINGS, Lowering, Sort
 from runtime.bundle.folder import Bundle, exclusive
 from runtime.errors import ParityError
 
@@ -67,37 +71,47 @@ def _write_proved_graphs(job: Job, folder: Path) -> None:
 
     # Find the fastest graph that passes in FP16 or FP32, and then put what can be in INT8.
     lowering, passed_over = first_lowering(job, fastest, cases)
-    leeway, in_int8 = leeway_of(job), None
-    while True:
-        in_float, refused = first_to_pass(job, exports, cases, lowering, leeway)
-        if in_float is None:
-            raise failure(job, refused[-1], cases)
-        for attempt in refused:
-            if attempt.lowering.sort != in_float.lowering.sort:
-                passed_over[attempt.lowering.sort] = str(attempt.refusal)
-        try:
-            if job.precision == "int8":
-                in_int8 = pass_in_int8(job, exports, reference, cases, in_float.lowered)
-            break
-        except ParityError as error:
-            if not (in_float.lowering.coarse and leeway.whole_rows):
-                raise
-            passed_over["coarse"] = str(error.__cause__ or error).removesuffix(f". {NO_BUNDLE}")
-            logger.warning(
-                f"INT8 fails on the coarse lowering: {passed_over['coarse']}. Sorting whole rows and columns"
-            )
-            lowering = in_float.lowering.but(coarse=False, shuffles_ties=False)
+    in_float, in_int8 = _fastest_to_pass(job, exports, reference, cases, lowering, passed_over)
 
     # A GPU also gets slower graphs to fall back on.
     best = in_int8 or in_float
     candidates = {str(best.precision): best}
     if job.is_for_gpu:
         candidates[in_float.precision] = in_float
-        if careful := careful_beside(job, exports, cases, in_float):
+        careful = careful_beside(job, exports, cases, in_float)
+        if careful:
             candidates[CAREFUL] = careful
 
     logger.info(f"Writing {request.out}")
     write_records(folder, job, candidates, cases, passed_over)
+
+    # Add what video needs, and see how well it suits this model.
+    with job.stopwatch("video"):
+        add_field(folder, own_samples(cases[job.sizes[0]]), own_clip(job, job.sizes[0]))
+
+
+def _fastest_to_pass(
+    job: Job, exports: Exports, reference: Reference, cases: Cases, lowering: Lowering, passed_over: dict[Sort, str]
+) -> tuple[Passed, Passed | None]:
+    """In float, and in INT8 if that is asked for. It notes in `passed_over` why each faster lowering was left."""
+    leeway = leeway_of(job)
+    in_float, refused = first_to_pass(job, exports, cases, lowering, leeway)
+    if in_float is None:
+        raise failure(job, refused[-1], cases)
+    for attempt in refused:
+        if attempt.lowering.sort != in_float.lowering.sort:
+            passed_over[attempt.lowering.sort] = str(attempt.refusal)
+    if job.precision != "int8":
+        return in_float, None
+    try:
+        return in_float, pass_in_int8(job, exports, reference, cases, in_float.lowered)
+    except ParityError as error:
+        if not (in_float.lowering.coarse and leeway.whole_rows):
+            raise
+        passed_over["coarse"] = str(error.__cause__ or error).removesuffix(f". {NO_BUNDLE}")
+    logger.warning(f"INT8 fails on the coarse lowering: {passed_over['coarse']}. Sorting whole rows and columns")
+    whole_rows = in_float.lowering.but(coarse=False, shuffles_ties=False)
+    return _fastest_to_pass(job, exports, reference, cases, whole_rows, passed_over)
 
 
 def _is_up_to_date(old: Bundle, job: Job) -> bool:

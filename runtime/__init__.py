@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from runtime.fit import restore_picture
     from runtime.live import LivePipeline
     from runtime.restorer import Restorer
+    from runtime.video.video_restorer import VideoRestorer
 
 __all__ = [
     "BackendError",
@@ -30,6 +31,7 @@ __all__ = [
     "NonFiniteError",
     "ParityError",
     "Restorer",
+    "VideoRestorer",
     "restore_picture",
 ]
 #: Imported when first used, so that the CUDA code can be checked on a machine that has little but NumPy.
@@ -38,6 +40,7 @@ _MODULES = {
     "restore_picture": "runtime.fit",
     "LivePipeline": "runtime.live",
     "Restorer": "runtime.restorer",
+    "VideoRestorer": "runtime.video.video_restorer",
 }
 
 

@@ -25,6 +25,24 @@ def positive_float(text: str) -> float:
     return float(text)
 
 
+def seconds(text: str) -> float:
+    if not 0 <= float(text) < math.inf:
+        raise argparse.ArgumentTypeError(f"{text!r} is not 0 or more seconds")
+    return float(text)
+
+
+def add_video_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--smooth", type=seconds, metavar="SECONDS", help="steady a video's tone; 0 is off; default: the bundle's")
+    add(
+        "--every",
+        type=positive_int,
+        default=1,
+        metavar="N",
+        help="the network sees one frame in N; the rest are carried",
+    )
+
+
 def add_bundle_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("bundle", type=Path, metavar="BUNDLE")
     parser.add_argument("--backend", choices=CHOICES, default="auto", help="default: the fastest that can be used")

@@ -13,6 +13,7 @@ import numpy as np
 
 from runtime.backends.checks import prove
 from runtime.backends.device_arrays import DeviceView, is_on_device, stream_handle, view_of
+from runtime.backends.field_runner import FieldRunner
 from runtime.backends.interface import Backend, Runner
 from runtime.bundle.folder import Bundle
 from runtime.bundle.goldens import Goldens
@@ -56,8 +57,8 @@ class FrameShapes:
         """Which of the bundle's sizes a frame has, or an error that says what it should be."""
         if not isinstance(frame, np.ndarray | DeviceView):
             raise FrameError(f"a frame must be a uint8 array, not {type(frame).__name__}")
-        if frame.dtype == np.uint8 and (size := self._size_of_shape.get(frame.shape)):
-            return size
+        if frame.dtype == np.uint8 and frame.shape in self._size_of_shape:
+            return self._size_of_shape[frame.shape]
         wanted = " or ".join(f"{shape} for {size}" for shape, size in self._size_of_shape.items())
         raise FrameError(
             f"the frame is {frame.dtype} {frame.shape}, "
@@ -93,9 +94,12 @@ class FrameShapes:
 class Camera:
     """One stream of frames, with its own execution context. Any thread may call it; calls take turns."""
 
-    def __init__(self, bundle: Bundle, backend: Backend, warm_ups: dict[Size, Goldens]) -> None:
+    def __init__(
+        self, bundle: Bundle, backend: Backend, warm_ups: dict[Size, Goldens], field_runner: FieldRunner | None = None
+    ) -> None:
         """The first camera fills `warm_ups`, so that later ones need none of the bundle's files."""
-        self.shapes, self._kind = FrameShapes(bundle.manifest), backend.kind
+        self.bundle, self.field_runner = bundle, field_runner
+        self.shapes, self.takes_device_arrays = FrameShapes(bundle.manifest), backend.kind.takes_device_arrays
         self.formats, self.scale, self.sizes = self.shapes.formats, self.shapes.scale, self.shapes.sizes
         self.backend, self.gpu = backend.kind.name, backend.gpu
         self._lock, self._pid, self._is_closed = threading.Lock(), os.getpid(), False
@@ -135,7 +139,7 @@ class Camera:
         return result
 
     def require_device_arrays(self) -> None:
-        if not self._kind.takes_device_arrays:
+        if not self.takes_device_arrays:
             raise FrameError(
                 f"device arrays need a TensorRT backend, and this one is {self.backend}; pass a NumPy array"
             )
@@ -179,7 +183,8 @@ class Camera:
             raise FrameError("for a device frame, out must be a device array")
         handle = stream_handle(stream)
         source = view_of(frame, handle)
-        runner = cast("CudaRunner", self._runners[size := self.shapes.size_of(source)])
+        size = self.shapes.size_of(source)
+        runner = cast("CudaRunner", self._runners[size])
         out = runner.new_result() if out is None else out
         target = view_of(out, handle)
         self.shapes.check_out(target, size, not target.read_only)

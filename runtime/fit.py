@@ -6,13 +6,14 @@ What a picture loses on its way into the network, in size, colour or depth, is p
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from runtime.camera import Camera
+from runtime.camera import Camera, FrameShapes
 from runtime.errors import FrameError
 from runtime.frames import Frame, Picture, Size, resize, to_8_bits
 from runtime.guided_upsampling import carry_up, fit_change
@@ -28,26 +29,37 @@ def restore_picture(camera: Restorer | Camera, picture: Picture, fit: Fit | None
 
     Padding changes the histogram, so no fit equals a native build.
     """
+    return restore_through(camera, camera.shapes, picture, fit)
+
+
+def restore_through(
+    restore: Callable[[Frame], NDArray[Any]], shapes: FrameShapes, picture: Picture, fit: Fit | None
+) -> Picture:
+    """`restore` takes and gives the bundle's own formats."""
     if picture.dtype not in (np.uint8, np.uint16) or picture.ndim != 3 or picture.shape[2] != 3:
         raise FrameError(f"a picture must be uint8 or uint16 (height, width, 3), not {picture.dtype} {picture.shape}")
-    own, formats = Size.of(picture), camera.formats
-    size = own if own in camera.sizes else _fitting_size(own, camera.sizes, fit)
+    own, formats = Size.of(picture), shapes.formats
+    size = fitting_size(own, shapes.sizes, fit)
     is_resized = size != own and fit == "resize"
-    fitted = to_8_bits(picture)
-    if is_resized:
-        fitted = resize(fitted, *size)
-    elif size != own:
-        fitted = np.pad(fitted, ((0, size.height - own.height), (0, size.width - own.width), (0, 0)), "reflect")
-    frame = formats.rgb_to_input(fitted)
-    restored = formats.output_to_rgb(camera(frame))
+    frame = formats.rgb_to_input(fitted(to_8_bits(picture), size, fit))
+    restored = formats.output_to_rgb(restore(frame))
     seen = formats.input_to_rgb(frame)
     if not is_resized:
         seen = seen[: own.height, : own.width]
-        restored = restored[: own.height * camera.scale, : own.width * camera.scale]
+        restored = restored[: own.height * shapes.scale, : own.width * shapes.scale]
     has_lost_detail = is_resized or formats.is_yuv or formats.is_bayer
     if not has_lost_detail and picture.dtype == np.uint8:
         return restored
     return _with_what_was_lost(picture, seen, restored, has_lost_detail)
+
+
+def fitted(frame: Frame, size: Size, fit: Fit | None) -> Frame:
+    own = Size.of(frame)
+    if own == size:
+        return frame
+    if fit == "resize":
+        return resize(frame, *size)
+    return np.pad(frame, ((0, size.height - own.height), (0, size.width - own.width), (0, 0)), "reflect")
 
 
 def _with_what_was_lost(picture: Picture, seen: Frame, restored: Frame, has_lost_detail: bool) -> Picture:
@@ -87,7 +99,9 @@ def _local_mean(plane: _Plane, radius: int) -> _Plane:
     return sum((rows[:, left : left + width] for left in range(1, side)), start=rows[:, :width]) / side**2
 
 
-def _fitting_size(own: Size, sizes: list[Size], fit: Fit | None) -> Size:
+def fitting_size(own: Size, sizes: list[Size], fit: Fit | None) -> Size:
+    if own in sizes:
+        return own
     if fit == "resize":
         return min(sizes, key=lambda size: sum(abs(math.log(a / b)) for a, b in zip(size, own, strict=True)))
     roomy = [size for size in sizes if size.width >= own.width and size.height >= own.height]

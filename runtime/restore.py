@@ -13,13 +13,14 @@ from typing import get_args
 
 from tqdm import tqdm
 
-from runtime.arguments import add_bundle_arguments, add_topic_argument
+from runtime.arguments import add_bundle_arguments, add_topic_argument, add_video_arguments
 from runtime.bundle.folder import Bundle
 from runtime.errors import FrameError, is_installed, printable, require, run_command, treat_sigterm_as_ctrl_c
 from runtime.fit import Fit
 from runtime.media.batch import Batch
 from runtime.media.cluster import run_on_cluster
 from runtime.media.ledger import FOLDER, Ledger
+from runtime.media.pictures import Settings, read_masks
 from runtime.media.sources import without_pyav
 from runtime.media.tasks import Fate, Outcome, Task, plan_tasks
 from runtime.restorer import Restorer
@@ -36,6 +37,14 @@ def main() -> None:
     parser.add_argument("--compare", action="store_true", help="write each frame before and after, side by side")
     parser.add_argument("--overwrite", action="store_true", help="replace files that are not these inputs' results")
     add_topic_argument(parser)
+    add_video_arguments(parser)
+    parser.add_argument(
+        "--mask",
+        action="append",
+        default=[],
+        metavar="[TOPIC=]FILE",
+        help="a picture whose black part is hidden from the network and comes back untouched; may be repeated",
+    )
     parser.add_argument(
         "--ray",
         nargs="?",
@@ -48,10 +57,13 @@ def main() -> None:
         parser.error("--ray takes every GPU, so --device cannot go with it")
 
     treat_sigterm_as_ctrl_c()
-    tasks, outcomes = plan_tasks(args.inputs, ledger := Ledger(args.out), args.topic)
+    ledger = Ledger(args.out)
+    tasks, outcomes = plan_tasks(args.inputs, ledger, args.topic)
+    masks = read_masks(args.mask, {topic for task in tasks for topic in task.source.topics})
+    settings = Settings(args.fit, args.compare, args.smooth, args.every, masks)
     total = len(tasks) + len(outcomes)
     try:
-        with closing((_here if args.ray is None else _with_ray)(args, ledger, tasks)) as done:
+        with closing((_here if args.ray is None else _with_ray)(args, settings, ledger, tasks)) as done:
             for outcome in tqdm(done, "Restoring", len(tasks), unit="file"):
                 outcomes.append(outcome)
     except KeyboardInterrupt as stop:
@@ -75,19 +87,24 @@ def main() -> None:
     print(account)
 
 
-def _here(args: argparse.Namespace, ledger: Ledger, tasks: list[Task]) -> Generator[Outcome, None, None]:
+def _here(
+    args: argparse.Namespace, settings: Settings, ledger: Ledger, tasks: list[Task]
+) -> Generator[Outcome, None, None]:
     with Restorer(args.bundle, args.backend, args.device) as restorer:
-        yield from Batch(restorer, ledger, args.fit, args.compare, args.overwrite).run(tasks)
+        yield from Batch(restorer, ledger, settings, args.overwrite).run(tasks)
 
 
-def _with_ray(args: argparse.Namespace, ledger: Ledger, tasks: list[Task]) -> Generator[Outcome, None, None]:
+def _with_ray(
+    args: argparse.Namespace, settings: Settings, ledger: Ledger, tasks: list[Task]
+) -> Generator[Outcome, None, None]:
     require("ray")
     on_gpus = args.backend != "cpu" and (args.backend != "auto" or Bundle(args.bundle).manifest.target != "cpu")
 
     def open_batch() -> Batch:
-        return Batch(Restorer(args.bundle, args.backend), Ledger(args.out), args.fit, args.compare, args.overwrite)
+        return Batch(Restorer(args.bundle, args.backend), Ledger(args.out), settings, args.overwrite)
 
-    (folder := ledger.out / FOLDER).mkdir(parents=True, exist_ok=True)
+    folder = ledger.out / FOLDER
+    folder.mkdir(parents=True, exist_ok=True)
     with tempfile.NamedTemporaryFile(dir=folder) as mark:
         yield from run_on_cluster(args.ray, open_batch, tasks, Path(mark.name), on_gpus)
 

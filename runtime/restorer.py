@@ -12,6 +12,8 @@ from typing import Any
 
 from runtime.backends.checks import BLIND
 from runtime.backends.choice import open_backend
+from runtime.backends.field_runner import FieldRunner
+from runtime.backends.interface import Backend
 from runtime.bundle.folder import Bundle
 from runtime.bundle.goldens import Goldens
 from runtime.camera import Camera, FrameShapes, require_own_process
@@ -28,7 +30,7 @@ class Restorer:
         self.bundle = Bundle(bundle)
         self.shapes = FrameShapes(self.bundle.manifest)
         self.formats, self.scale, self.sizes = self.shapes.formats, self.shapes.scale, self.shapes.sizes
-        self._backend = opened = open_backend(self.bundle, backend, device)
+        self._backend = opened = self._open_backend(backend, device)
         self.backend, self.gpu = opened.kind.name, opened.gpu
         self.candidate, self.precision = opened.candidate.name, opened.candidate.precision
         place = self.gpu.name if self.gpu else opened.kind.title
@@ -41,8 +43,9 @@ class Restorer:
         self._own_camera: Camera | None = None
         self._warm_ups: dict[Size, Goldens] = {}
         try:
+            self._field_runner = FieldRunner(self.bundle, opened, self._warm_ups) if opened.has_steps else None
             # The camera that proves the backend goes to whoever first needs one, so no execution context lies idle.
-            self._unclaimed = [Camera(self.bundle, opened, self._warm_ups)]
+            self._unclaimed = [self._new_camera()]
         except BaseException:
             opened.close()
             raise
@@ -61,7 +64,7 @@ class Restorer:
         with self._opening:
             if self._is_closed:
                 raise FairweatherError("this restorer is closed")
-            camera = self._unclaimed.pop() if self._unclaimed else Camera(self.bundle, self._backend, self._warm_ups)
+            camera = self._unclaimed.pop() if self._unclaimed else self._new_camera()
             self._cameras.add(camera)
         return camera
 
@@ -73,7 +76,7 @@ class Restorer:
             self._is_closed, cameras = True, (*self._cameras, *self._unclaimed)
             give_up = time.monotonic() + max((camera.patience for camera in cameras), default=0)
             hung = [camera for camera in cameras if not camera.close(max(0, give_up - time.monotonic()))]
-            if hung:
+            if hung or (self._field_runner and not self._field_runner.close()):
                 logger.warning(f"A call to {self.backend} hangs, so its memory is not freed")
             else:
                 self._backend.close()
@@ -83,3 +86,9 @@ class Restorer:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _open_backend(self, name: str, device: int) -> Backend:
+        return open_backend(self.bundle, name, device)
+
+    def _new_camera(self) -> Camera:
+        return Camera(self.bundle, self._backend, self._warm_ups, self._field_runner)

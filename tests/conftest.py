@@ -35,7 +35,8 @@ def red_halver(tmp_path_factory):
     built = {}
 
     def bundle(**options):
-        if (key := repr(options)) not in built:
+        key = repr(options)
+        if key not in built:
             built[key] = build_module(halve_red(), tmp_path_factory.mktemp("red") / "bundle", **options).path
         return built[key]
 
@@ -66,5 +67,14 @@ def building_gpu(gpu, monkeypatch):
 
     gpu.milliseconds = lambda graph, aux_streams: (9 if "careful" in graph else 5) + aux_streams
     monkeypatch.setattr("export.engines.trials.run_builder", gpu.build)
+    monkeypatch.setattr("export.engines.step_engines.run_builder", gpu.build_step)
     monkeypatch.setattr("export.engines.trials.time_runner", time_runner)
     return gpu
+
+
+@pytest.fixture(scope="session")
+def pumping_bundle(tmp_path_factory):
+    from tests.helpers import build_module
+    from tests.scenes import pumping_dehazer
+
+    return build_module(pumping_dehazer(), tmp_path_factory.mktemp("pumping") / "bundle").path

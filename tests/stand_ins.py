@@ -7,8 +7,6 @@ import ctypes
 import itertools
 import json
 import shutil
-import subprocess
-import tempfile
 import threading
 from collections import Counter, defaultdict
 from functools import cache
@@ -22,6 +20,7 @@ from cuda.bindings import driver
 
 from runtime.backends import devices
 from runtime.backends.table import TENSORRTS
+from runtime.bundle.field_steps import STEPS, step_file
 from runtime.bundle.folder import Bundle, write_manifest
 from runtime.bundle.manifest import Engine
 from runtime.files import sha256_of
@@ -33,30 +32,6 @@ VERSIONS = {"classic": "10.16.0", "rtx": "1.7.1"}
 
 def memory_at(address, size):
     return np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(int(address)))
-
-
-_AS_CPP = """
-#define __device__ static
-#define __global__
-struct Place { int x, y; };
-static thread_local Place blockIdx, blockDim, threadIdx;
-static void atomicAdd(unsigned* total, unsigned value) { *total += value; }
-extern "C" void launch(void (*kernel)(void*, void*, void*), int columns, int rows, int block, void** arguments) {
-    blockDim.x = block;
-    for (blockIdx.y = 0; blockIdx.y < rows; blockIdx.y++)
-        for (blockIdx.x = 0; blockIdx.x < columns; blockIdx.x++)
-            for (threadIdx.x = 0; threadIdx.x < block; threadIdx.x++) kernel(arguments[0], arguments[1], arguments[2]);
-}
-"""
-
-
-@cache
-def kernels_on_the_cpu(source):
-    """Our own CUDA kernels, compiled as C++, with a loop for the grid."""
-    with tempfile.TemporaryDirectory() as folder:
-        command = ["g++", "-shared", "-fPIC", "-x", "c++", "-", "-o", f"{folder}/kernels.so"]
-        subprocess.run(command, input=_AS_CPP + source, text=True, check=True)
-        return ctypes.CDLL(f"{folder}/kernels.so")
 
 
 class Driver:
@@ -96,6 +71,9 @@ class Driver:
 
     def require_context(self):
         assert getattr(self.thread, "depth", 0) > 0, "no context is current on this thread"
+
+    def holds(self, address, size):
+        return any(start <= address <= start + len(block) - size for start, block in list(self.memory.items()))
 
     def enqueue(self, stream, work):
         self.capturing.get(stream, self.queues[stream]).append(work)
@@ -146,7 +124,7 @@ class Driver:
             work()
 
     def cuMemcpyHtoDAsync(self, target, source, size, stream):
-        assert target in self.memory and source in self.memory, "a copy must be between device and pinned memory"
+        assert self.holds(target, size) and self.holds(source, size), "a copy must be between device and pinned memory"
         self.enqueue(stream, lambda: ctypes.memmove(target, source, size))
 
     def cuMemcpyDtoHAsync(self, target, source, size, stream):
@@ -176,19 +154,6 @@ class Driver:
         del self.graphs[graph]
 
     cuGraphExecDestroy = cuGraphDestroy
-
-    def cuModuleLoadData(self, code):
-        return kernels_on_the_cpu(code)
-
-    def cuModuleUnload(self, module):
-        pass
-
-    def cuModuleGetFunction(self, module, name):
-        return module.launch, module[name.decode()]
-
-    def cuLaunchKernel(self, function, columns, rows, _, block, *rest):
-        (launch, kernel), (*_, stream, (addresses, _), _) = function, rest
-        self.enqueue(stream, lambda: launch(kernel, columns, rows, block, (ctypes.c_void_p * 3)(*addresses)))
 
     def cuGraphLaunch(self, graph, stream):
         self.launched_on.add(stream)
@@ -229,6 +194,9 @@ def tensorrt_double(gpu, flavour):
                 if not gpu.can_capture:
                     return False
             self._has_run = True
+            if "finite" not in addresses:
+                gpu.driver.enqueue(stream_handle, lambda: self._compute_step(addresses))
+                return True
             gpu.events["enqueued"] += 1
             gpu.driver.enqueue(stream_handle, lambda: self._compute(addresses))
             return True
@@ -237,6 +205,15 @@ def tensorrt_double(gpu, flavour):
 
             def is_stream_capturable(self, stream):
                 return gpu.can_capture
+
+        def _compute_step(self, addresses):
+            inputs = {}
+            for tensor in self._session.get_inputs():
+                dtype = tensor.type.removeprefix("tensor(").removesuffix(")").replace("float", "float32")
+                inputs[tensor.name] = gpu.driver.memory[addresses[tensor.name]].view(dtype).reshape(tensor.shape)
+            (result,) = self._session.run(None, inputs)
+            result = gpu.tamper_with_step(self._engine._graph.name, result)
+            gpu.driver.memory[addresses[self._session.get_outputs()[0].name]][:] = result.ravel().view(np.uint8)
 
         def _compute(self, addresses):
             frame = gpu.driver.memory[addresses["frame"]].reshape(self._session.get_inputs()[0].shape)
@@ -315,13 +292,13 @@ class StandInGpu:
         self.driver, self.events = Driver(monkeypatch), Counter()
         self.can_capture = self.engines_are_valid = True
         self.tamper = lambda restored, finite: (restored, finite)
+        self.tamper_with_step = lambda graph, result: result
         self.device = devices.Gpu(0, "Stand-in RTX 3090", "8.6", "13.0", "00", 82)
         #: The graphs whose engines come out wrong, and how many auxiliary streams the builder takes if it may.
         self.miscompiles, self.aux_streams = set(), 2
         self.session_of = cache(onnxruntime.InferenceSession)
         self.tensorrts = {flavour: tensorrt_double(self, flavour) for flavour in VERSIONS}
         monkeypatch.setattr(devices, "find_gpus", lambda: [self.device])
-        monkeypatch.setattr("runtime.backends.cuda_kernels.compile_kernels", lambda source, _: source)
         monkeypatch.setattr(devices, "import_tensorrt", self.tensorrts.get)
 
     def build(self, graph, engine, toolchain, aux_streams=True):
@@ -329,11 +306,20 @@ class StandInGpu:
         self.events["built"] += 1
         engine.write_text(json.dumps([str(graph), self.aux_streams * aux_streams]))
 
+    def build_step(self, graph, engine, toolchain, aux_streams):
+        assert not aux_streams
+        engine.write_text(json.dumps([str(graph), 0]))
+
     def with_engine(self, bundle, folder, flavour="classic"):
         path = shutil.copytree(bundle, folder / "bundle")
         manifest = Bundle(path).manifest
         for graph in manifest.graphs:
-            self.build(bundle / graph.onnx, file := path / f"{graph.size}.engine", None)
+            file = path / f"{graph.size}.engine"
+            self.build(bundle / graph.onnx, file, None)
+            step_files = {step: f"{graph.size}.{step}.engine" for step in STEPS if manifest.video}
+            for step, name in step_files.items():
+                self.build_step(bundle / step_file(graph.size, step), path / name, None, False)
+                manifest.files[name] = sha256_of(path / name)
             graph.engines.append(
                 Engine(
                     file=file.name,
@@ -341,6 +327,7 @@ class StandInGpu:
                     version=VERSIONS[flavour],
                     compute_capability="8.6",
                     candidate=manifest.precision,
+                    step_files=step_files,
                 )
             )
             manifest.files[file.name] = sha256_of(file)

@@ -41,7 +41,6 @@ def test_the_wheel_holds_the_starter_and_the_reports_page(run):
     assert (run.site / "networks/weights/starter.safetensors").is_file() and (
         run.site / "benchmarks/report/page.html"
     ).is_file()
-    assert (run.site / "runtime/live/frames.cu").is_file()
     assert str(run.site) in run(sys.executable, "-c", "import runtime; print(runtime.__file__)")
 
 

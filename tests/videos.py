@@ -1,3 +1,4 @@
+from contextlib import nullcontext
 from fractions import Fraction
 
 import av
@@ -71,3 +72,16 @@ def encode(encoder, pictures):
         frame.pts, frame.time_base = number, Fraction(1, 25)
         packets += encoder.encode(frame)
     return packets + encoder.encode(None)
+
+
+class EachFrame:
+    """A change that is one function of a frame, whatever came before it."""
+
+    def __init__(self, function=lambda frame: frame):
+        self.function = function
+
+    def track(self, name):
+        return self
+
+    def turn(self, seconds):
+        return nullcontext(self.function)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from export.engines.builder import run_builder
+from export.engines.step_engines import add_step_engines
 from export.engines.targets import BOARDS, Toolchain, choose_toolchain
 from export.engines.trials import Trial, check_and_time, describe_trials, fastest, try_candidates
 from runtime.bundle.choices import Flavour
@@ -47,6 +48,12 @@ def add_engines(path: Path, toolchain: Toolchain, pinned: str | None = None) -> 
 
     The manifest names an engine only once its file is complete. If none can be built, the bundle is left as it was.
     """
+    report = _add_network_engines(path, toolchain, pinned)
+    count = add_step_engines(path, toolchain)
+    return f"{report}\nBuilt the field's {count} small engines" if count else report
+
+
+def _add_network_engines(path: Path, toolchain: Toolchain, pinned: str | None) -> str:
     bundle = Bundle(path)
     candidates = bundle.manifest.candidates
     if pinned is not None and pinned not in candidates:
@@ -76,13 +83,6 @@ def add_engines(path: Path, toolchain: Toolchain, pinned: str | None = None) -> 
         return f"{table}\nRecorded {', '.join(files)}"
 
 
-def _is_from(engine: Engine, toolchain: Toolchain) -> bool:
-    """Whether this TensorRT built it for this kind of GPU. A bundle holds one such engine of each size."""
-    same_tensorrt = (engine.tensorrt, engine.version) == (toolchain.flavour, toolchain.version)
-    same_capability = engine.compute_capability == toolchain.compute_capability
-    return same_tensorrt and same_capability and engine.multiprocessors == toolchain.multiprocessors
-
-
 def _up_to_date(bundle: Bundle, toolchain: Toolchain, pinned: str | None) -> list[str]:
     """The files of the recorded engines, if they are the ones asked for, are whole, and still pass on this GPU."""
     graphs = bundle.manifest.graphs
@@ -91,7 +91,7 @@ def _up_to_date(bundle: Bundle, toolchain: Toolchain, pinned: str | None) -> lis
         for engine in graph.engines:
             if not bundle.is_intact(engine.file):
                 return []
-            if _is_from(engine, toolchain):
+            if toolchain.has_built(engine):
                 engines[graph.size] = engine
     if len(engines) < len(graphs):
         return []
@@ -119,7 +119,7 @@ def _record(bundle: Bundle, trial: Trial, toolchain: Toolchain, pinned: bool) ->
     if toolchain.gpu:
         gpu += f"x{toolchain.multiprocessors}"
     for graph in manifest.graphs:
-        stale = [old for old in graph.engines if _is_from(old, toolchain) or not bundle.is_intact(old.file)]
+        stale = [old for old in graph.engines if toolchain.has_built(old) or not bundle.is_intact(old.file)]
         name = f"{graph.size}-{trial.candidate.precision}-{toolchain.flavour}-{toolchain.version}-sm{gpu}.engine"
         engine = Engine(
             file=name.replace("+", "."),
@@ -138,7 +138,7 @@ def _record(bundle: Bundle, trial: Trial, toolchain: Toolchain, pinned: bool) ->
         graph.engines[:] = [old for old in graph.engines if old not in stale] + [engine]
         manifest.files[engine.file] = sha256_of(bundle.path / engine.file)
         names.append(engine.file)
-        dropped |= {old.file for old in stale} - {engine.file}
+        dropped |= {file for old in stale for file in old.files} - {engine.file}
     for name in dropped:
         del manifest.files[name]
     write_manifest(bundle.path, manifest)

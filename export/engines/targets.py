@@ -8,6 +8,7 @@ from runtime.backends import devices
 from runtime.backends.devices import Gpu
 from runtime.backends.table import TENSORRTS
 from runtime.bundle.choices import Flavour
+from runtime.bundle.manifest import Engine
 from runtime.errors import BackendError, install_hint
 
 #: The compute capability of each GPU. "local" is whichever GPU is here, and "cpu" needs no engine.
@@ -27,6 +28,12 @@ class Toolchain:
     @property
     def multiprocessors(self) -> int | None:
         return self.gpu.multiprocessors if self.gpu else None
+
+    def has_built(self, engine: Engine) -> bool:
+        """Whether this TensorRT built it for this kind of GPU. A bundle holds one such engine of each size."""
+        same_tensorrt = (engine.tensorrt, engine.version) == (self.flavour, self.version)
+        same_capability = engine.compute_capability == self.compute_capability
+        return same_tensorrt and same_capability and engine.multiprocessors == self.multiprocessors
 
 
 def choose_toolchain(target: str, flavour: Flavour | None) -> Toolchain | None:

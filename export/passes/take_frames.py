@@ -19,14 +19,13 @@ def take_frames(model: ir.Model, formats: Formats) -> ir.Model:
 
     op = Builder(graph, "input")
     frame = ir.Value(name="frame", type=ir.TensorType(ir.DataType.UINT8), shape=ir.Shape(formats.input_shape(size)))
-    unpack = _unpack_yuv if formats.is_yuv else _demosaic if formats.is_bayer else _unpack_rgb
-    reroute(image.uses(), op("Div", unpack(op, op.cast(frame, FLOAT), formats, size), op.constant(255)))
+    reroute(image.uses(), op("Div", unpack_frame(op, frame, formats, size), op.constant(255)))
     graph.insert_before(graph[0], op.nodes)
     graph.inputs[0] = frame
 
     op = Builder(graph, "output")
     # Both outputs read the result in the order that it leaves in, so that one kernel makes them.
-    result = _swap_red_and_blue(op, result) if formats.output == "bgr" else result
+    result = swap_red_and_blue(op, result) if formats.output == "bgr" else result
     result = op("Squeeze", result if formats.output == "tensor" else op("Transpose", result, perm=[0, 2, 3, 1]), [0])
     restored, finite = _pack(op, result, formats), _all_finite(op, result)
     graph.extend(op.nodes)
@@ -36,7 +35,13 @@ def take_frames(model: ir.Model, formats: Formats) -> ir.Model:
     return tidy(model)
 
 
-def _swap_red_and_blue(op: Builder, planes: ir.Value) -> ir.Value:
+def unpack_frame(op: Builder, frame: ir.Value, formats: Formats, size: Size) -> ir.Value:
+    """A camera's bytes as RGB levels, in float NCHW."""
+    unpack = _unpack_yuv if formats.is_yuv else _demosaic if formats.is_bayer else _unpack_rgb
+    return unpack(op, op.cast(frame, FLOAT), formats, size)
+
+
+def swap_red_and_blue(op: Builder, planes: ir.Value) -> ir.Value:
     return op("Gather", planes, [2, 1, 0], axis=1)
 
 
@@ -46,7 +51,7 @@ def _planes(op: Builder, pixels: ir.Value, height: int, width: int) -> ir.Value:
 
 def _unpack_rgb(op: Builder, pixels: ir.Value, formats: Formats, size: Size) -> ir.Value:
     planes = _planes(op, pixels, size.height, size.width)
-    return _swap_red_and_blue(op, planes) if formats.input == "bgr" else planes
+    return swap_red_and_blue(op, planes) if formats.input == "bgr" else planes
 
 
 def _unpack_yuv(op: Builder, pixels: ir.Value, formats: Formats, size: Size) -> ir.Value:

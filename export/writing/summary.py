@@ -7,6 +7,7 @@ import shlex
 from calibration.int8.findings import FINDINGS, Findings
 from export.engines.targets import BOARDS
 from export.request.request import Request
+from export.video.suitability import describe_video
 from export.writing.estimate import describe_estimate
 from runtime.bundle.folder import Bundle
 
@@ -58,6 +59,8 @@ def summarise(bundle: Bundle, engines: str = "", request: Request | None = None)
     lines += [f"The faster {sort} lowering was passed over: {why}" for sort, why in manifest.passed_over.items()]
     if manifest.passed_over and request:
         lines.append(f"To fine-tune for it, with no ground truth, run:\n  {_distil_command(bundle, request)}")
+    if manifest.video:
+        lines.append(describe_video(manifest.video))
     lines += filter(None, [engines, describe_estimate(bundle)])
     if manifest.target in BOARDS and not manifest.graphs[0].engines:
         lines.append(f"Copy the bundle to the board, and finish it there with:\n  {bundle.finishing_command()}")

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
 from runtime.backends.devices import Gpu
 from runtime.backends.table import BackendKind
+from runtime.bundle.field_steps import Layout, StepName
 from runtime.bundle.manifest import Candidate, Graph
 from runtime.frames import Frame
 
@@ -24,12 +26,23 @@ class Runner(Protocol):
     def close(self) -> None: ...
 
 
+class Step(Protocol):
+    """One of the field's small graphs, for one call at a time."""
+
+    def run(self, inputs: Mapping[str, Any], out: Any) -> None:
+        """On NumPy arrays; and on the runtime's own device arrays, if the backend takes those."""
+
+    def close(self) -> None: ...
+
+
 class Backend(Protocol):
     kind: BackendKind
     version: str
     #: The graphs that it serves.
     candidate: Candidate
     gpu: Gpu | None
+    #: Whether the bundle has the field's steps for it.
+    has_steps: bool
 
     def identity(self, graph: Graph) -> str:
         """All that decides this graph's results here: the file, the library, the device and the driver."""
@@ -38,5 +51,7 @@ class Backend(Protocol):
         """The name of the bundle's file that it runs for this graph."""
 
     def open_runner(self, graph: Graph) -> Runner: ...
+
+    def open_step(self, layout: Layout, name: StepName) -> Step: ...
 
     def close(self) -> None: ...

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import importlib.util
+import os
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +14,13 @@ from numpy.typing import NDArray
 
 from runtime.backends.devices import Gpu
 from runtime.backends.table import BackendKind
+from runtime.bundle.field_steps import STEPS, Layout, StepName, step_file
 from runtime.bundle.folder import Bundle
 from runtime.bundle.manifest import Graph
 from runtime.errors import BackendError, install_hint
 from runtime.frames import Frame
 
+_STEP_THREADS = 4
 _CUDA = "CUDAExecutionProvider"
 _CUDA_ADVICE = (
     "\nThe cuda backend runs every node on the GPU, or none. It needs CUDA, cuDNN and the onnxruntime-gpu that the gpu "
@@ -54,7 +58,10 @@ def options_for(path: Path) -> Any:
     return session_options(saves_memory=b"TopK" in path.read_bytes())
 
 
-def open_graph(path: Path, gpu: Gpu | None, options: Any = None, may_use_cpu: bool = False) -> Any:
+def open_graph(
+    path: Path, gpu: Gpu | None, options: Any = None, may_use_cpu: bool = False, content: bytes | None = None
+) -> Any:
+    """From `content`, if that is given."""
     import onnxruntime
 
     options, providers, advice = options or options_for(path), list[Any](["CPUExecutionProvider"]), ""
@@ -65,7 +72,7 @@ def open_graph(path: Path, gpu: Gpu | None, options: Any = None, may_use_cpu: bo
             options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
         providers, advice = [(_CUDA, {"device_id": gpu.index, "use_tf32": 0})], _CUDA_ADVICE
     try:
-        session = onnxruntime.InferenceSession(path, options, providers, enable_fallback=0)
+        session = onnxruntime.InferenceSession(content or path, options, providers, enable_fallback=0)
     except Exception as error:  # ONNX Runtime's errors share no base class.
         raise BackendError(f"ONNX Runtime cannot load {path.name}: {error}{advice}") from error
     if gpu and _CUDA not in session.get_providers():
@@ -89,6 +96,8 @@ class OnnxBackend:
             for name in (self._weights, *(graph.onnx for graph in graphs)):
                 Path(folder, name).write_bytes(bundle.read(name))
             self._sessions = {graph.size: open_graph(Path(folder, graph.onnx), gpu) for graph in graphs}
+        self.has_steps = bundle.manifest.video is not None
+        self._step_graphs = {name: bundle.read(name) for name in bundle.manifest.field_files if name.endswith(".onnx")}
 
     def identity(self, graph: Graph) -> str:
         return f"{self._files[graph.onnx]} {self._files[self._weights]} {self.kind.name} {self.version} {self.gpu}"
@@ -98,6 +107,10 @@ class OnnxBackend:
 
     def open_runner(self, graph: Graph) -> OnnxRunner:
         return OnnxRunner(self._sessions[graph.size])
+
+    def open_step(self, layout: Layout, name: StepName) -> OnnxStep:
+        file = step_file(layout.size, name)
+        return OnnxStep(Path(file), name, self.gpu, self._step_graphs[file])
 
     def close(self) -> None:
         self._sessions.clear()
@@ -117,6 +130,30 @@ class OnnxRunner:
         if out is not None:
             np.copyto(out, restored)
         return restored if out is None else out, bool(finite[0])
+
+    def close(self) -> None:
+        self._session = None
+
+
+class OnnxStep:
+    def __init__(self, path: Path, name: StepName, gpu: Gpu | None = None, content: bytes | None = None) -> None:
+        options = session_options(saves_memory=False)
+        # A step is bound by memory, and runs beside the network: more threads, or ones that spin, only take its CPU.
+        options.intra_op_num_threads = min(_STEP_THREADS, len(os.sched_getaffinity(0)))
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        self._session = open_graph(path, gpu, options, content=content)
+        self._output_name = STEPS[name][1]
+
+    def run(self, inputs: Mapping[str, Any], out: Any) -> None:
+        arrays = {name: np.ascontiguousarray(array) for name, array in inputs.items()}
+        try:
+            binding = self._session.io_binding()
+            for name, array in arrays.items():
+                binding.bind_cpu_input(name, array)
+            binding.bind_output(self._output_name, "cpu", 0, out.dtype.type, out.shape, out.ctypes.data)
+            self._session.run_with_iobinding(binding)
+        except Exception as error:
+            raise BackendError(f"ONNX Runtime failed: {error}") from error
 
     def close(self) -> None:
         self._session = None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import threading
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
@@ -11,8 +12,10 @@ from typing import Any
 
 from runtime.backends import cuda, devices
 from runtime.backends.cuda_runner import CudaRunner
+from runtime.backends.cuda_step import CudaStep
 from runtime.backends.devices import Gpu
 from runtime.backends.table import TENSORRTS, BackendKind
+from runtime.bundle.field_steps import STEPS, Layout, StepName
 from runtime.bundle.folder import Bundle
 from runtime.bundle.formats import Formats
 from runtime.bundle.manifest import Engine, Graph
@@ -56,17 +59,25 @@ class LoadedEngine:
 
     def open_runner(self, formats: Formats, size: Size, scale: int) -> CudaRunner:
         with self._context.current():
-            if (execution := self._engine.create_execution_context(*self._settings)) is None:
-                raise BackendError(f"{self._kind.name} cannot make an execution context; the GPU may be out of memory")
-            runner = CudaRunner(self._context, execution, formats, size, scale, self.aux_streams)
+            runner = CudaRunner(self._context, self._new_execution(), formats, size, scale, self.aux_streams)
             if self._kernels_are_new:  # The runner has run once, so they are compiled.
                 write_to_cache(self._kernel_file, bytes(self._kernels.serialize()))
                 self._kernels_are_new = False
         return runner
 
+    def open_step(self, name: StepName) -> CudaStep:
+        with self._context.current():
+            return CudaStep(self._context, self._new_execution(), output_name=STEPS[name][1])
+
     def close(self) -> None:
         with self._context.current():
             self._settings, self._kernels, self._engine, self._runtime = [], None, None, None
+
+    def _new_execution(self) -> Any:
+        execution = self._engine.create_execution_context(*self._settings)
+        if execution is None:
+            raise BackendError(f"{self._kind.name} cannot make an execution context; the GPU may be out of memory")
+        return execution
 
     def _why_invalid(self, tensorrt: Any, content: bytes) -> str:
         validity, flags = self._runtime.get_engine_validity(content)
@@ -78,7 +89,8 @@ class LoadedEngine:
     def _settings_with_kernel_cache(self) -> Any:
         settings = self._engine.create_runtime_config()
         self._kernels = settings.create_runtime_cache()
-        if stored := read_from_cache(self._kernel_file):
+        stored = read_from_cache(self._kernel_file)
+        if stored:
             self._kernels.deserialize(stored)  # It ignores a stale one.
         settings.set_runtime_cache(self._kernels)
         return settings
@@ -93,12 +105,20 @@ class TensorRtBackend:
         self._files = {size: engine.file for size, engine in engines.items()}
         try:
             self._engines = {
-                size: LoadedEngine(bundle.path / x.file, self.kind, gpu, bundle.read(x.file))
-                for size, x in engines.items()
+                size: LoadedEngine(bundle.path / engine.file, self.kind, gpu, bundle.read(engine.file))
+                for size, engine in engines.items()
             }
         except BackendError as error:
             command = bundle.finishing_command("local")
             raise BackendError(f"{error}; to build one that this machine takes, run: {command}") from error
+        self.has_steps = all(engine.step_files.keys() == STEPS.keys() for engine in engines.values())
+        self._step_files = {
+            (size, name): (bundle.path / file, bundle.read(file))
+            for size, engine in engines.items()
+            for name, file in engine.step_files.items()
+        }
+        self._step_engines: dict[tuple[Size, StepName], LoadedEngine] = {}
+        self._loading = threading.Lock()
 
     def identity(self, graph: Graph) -> str:
         return self._engines[graph.size].identity
@@ -109,6 +129,17 @@ class TensorRtBackend:
     def open_runner(self, graph: Graph) -> CudaRunner:
         return self._engines[graph.size].open_runner(self._manifest.formats, graph.size, self._manifest.scale)
 
+    def open_step(self, layout: Layout, name: StepName) -> CudaStep:
+        assert self.gpu is not None
+        key = layout.size, name
+        with self._loading:
+            if key not in self._step_engines:
+                path, content = self._step_files[key]
+                self._step_engines[key] = LoadedEngine(path, self.kind, self.gpu, content)
+            return self._step_engines[key].open_step(name)
+
     def close(self) -> None:
-        while self._engines:
-            self._engines.popitem()[1].close()
+        for engine in (*self._engines.values(), *self._step_engines.values()):
+            engine.close()
+        self._engines.clear()
+        self._step_engines.clear()

@@ -49,20 +49,24 @@ class Bundle:
 
     def read(self, name: str) -> bytes:
         """The very bytes that were checked, whatever happens to the file."""
-        content = path.read_bytes() if (path := self.path / name).is_file() else b""
+        path = self.path / name
+        content = path.read_bytes() if path.is_file() else b""
         if hashlib.sha256(content).hexdigest() != self.manifest.files[name]:
             raise self._damage(name)
         return content
 
     def _damage(self, name: str) -> BundleError:
         state = "truncated or changed" if (self.path / name).exists() else "missing"
-        is_engine = any(engine.file == name for graph in self.manifest.graphs for engine in graph.engines)
+        is_engine = any(name in engine.files for graph in self.manifest.graphs for engine in graph.engines)
         mend = f"run: {self.finishing_command()}" if is_engine else "repeat the build that made it"
         return BundleError(f"{self.path / name} is {state}; copy the bundle again, or {mend}")
 
     def finishing_command(self, target: str | None = None) -> str:
         options = ["--target", target] if target else []
         return shlex.join(["python", "-m", "export.build_engine", str(self.path), *options])
+
+    def upgrade_command(self) -> str:
+        return shlex.join(["python", "-m", "export.upgrade", str(self.path)])
 
 
 def is_bundle(path: str | Path) -> bool:

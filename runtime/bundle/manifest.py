@@ -7,11 +7,12 @@ from typing import Annotated, Final, Literal
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, NonNegativeInt, model_validator
 
 from runtime.bundle.choices import Flavour, Lowering, Precision, Sort
+from runtime.bundle.field_steps import STEPS, StepName, step_file, step_goldens_file
 from runtime.bundle.formats import Formats
 from runtime.bundle.parity import MEASURES, Measures, device_budget
 from runtime.frames import LARGEST_SCALE, Size
 
-FORMAT_VERSION: Final = 6
+FORMAT_VERSION: Final = 7
 FIRST_SEALED = 5
 
 
@@ -88,6 +89,12 @@ class Engine(Record):
     latency_ms: float | None = None
     #: Whether the user named the candidate.
     pinned: bool = False
+    #: The field's small engines, for the same GPU. None before format 7.
+    step_files: dict[StepName, FileName] = {}
+
+    @property
+    def files(self) -> list[str]:
+        return [self.file, *self.step_files.values()]
 
 
 class Graph(Record):
@@ -137,8 +144,21 @@ class WorkSize(Record):
     costs: list[WorkCost]
 
 
+class Video(Record):
+    """How well a field suits the model. A bundle that has this has the field's graphs at every size."""
+
+    #: The default of the option, in seconds.
+    smooth: Annotated[float, Field(ge=0)]
+    #: The share of the model's change that a field explains: on all the gate's ordinary frames, and on each.
+    explained: float
+    explained_by_frame: dict[str, float]
+    #: The largest jump in mean level that the model added between two frames of a short clip, and what the clip was.
+    jump: float
+    clip: str
+
+
 class Manifest(Record):
-    format: Literal[1, 2, 3, 4, 5, 6]
+    format: Literal[1, 2, 3, 4, 5, 6, 7]
     network: str
     checkpoint_sha256: Sha256
     #: The key that the weights stood under in the checkpoint, such as "params_ema".
@@ -167,6 +187,8 @@ class Manifest(Record):
     fallbacks: list[Candidate] = []
     #: Why TensorRT would refuse the graphs of a bundle that was built for the CPU. None if that is not known.
     tensorrt_faults: list[str] | None = None
+    #: Formats before 7 lack it, until `export.upgrade` adds it.
+    video: Video | None = None
     files: dict[FileName, Sha256]
     #: The hash of all the rest. Formats before 5 lack it.
     seal: Sha256 | None = None
@@ -177,15 +199,26 @@ class Manifest(Record):
         fastest = Candidate(name=self.precision, precision=self.precision, lowering=self.lowering, graphs=self.graphs)
         return {candidate.name: candidate for candidate in (fastest, *self.fallbacks)}
 
+    @property
+    def field_files(self) -> list[str]:
+        sizes = [graph.size for graph in self.graphs] if self.video else []
+        return [*map(step_goldens_file, sizes), *(step_file(size, step) for size in sizes for step in STEPS)]
+
     @model_validator(mode="after")
     def _is_consistent(self) -> Manifest:
-        if any([x.size for x in fallback.graphs] != [x.size for x in self.graphs] for fallback in self.fallbacks):
-            raise ValueError("every fallback must have the bundle's sizes")
-        for graph in (graph for candidate in self.candidates.values() for graph in candidate.graphs):
-            if unknown := {engine.candidate for engine in graph.engines} - set(self.candidates):
-                raise ValueError(f"an engine is of the candidate {min(unknown)!r}, which the bundle lacks")
-            self.formats.input_shape(graph.size.checked())
-            for name in (self.weights, graph.onnx, graph.goldens_file, *(engine.file for engine in graph.engines)):
-                if name not in self.files:
-                    raise ValueError(f"{name} has no hash")
+        sizes = [graph.size for graph in self.graphs]
+        needed = [self.weights, *self.field_files]
+        for candidate in self.candidates.values():
+            if [graph.size for graph in candidate.graphs] != sizes:
+                raise ValueError("every fallback must have the bundle's sizes")
+            for graph in candidate.graphs:
+                self.formats.input_shape(graph.size.checked())
+                needed += [graph.onnx, graph.goldens_file]
+                for engine in graph.engines:
+                    if engine.candidate not in self.candidates:
+                        raise ValueError(f"an engine is of the candidate {engine.candidate!r}, which the bundle lacks")
+                    needed += engine.files
+        for name in needed:
+            if name not in self.files:
+                raise ValueError(f"{name} has no hash")
         return self

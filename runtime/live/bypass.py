@@ -22,7 +22,8 @@ class ClearBypass:
     def saw(self, change: float, now: float) -> None:
         if self._clear_below is not None:
             is_clear = change < self._clear_below * (_HYSTERESIS if self.is_on else 1)
-            self._clear_frames, self._next_probe = (self._clear_frames + 1) * is_clear, now + self._probe_every
+            self._clear_frames = self._clear_frames + 1 if is_clear else 0
+            self._next_probe = now + self._probe_every
 
     def reset(self) -> None:
         self._clear_frames = 0

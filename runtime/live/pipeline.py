@@ -8,23 +8,28 @@ import os
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from runtime.backends.device_arrays import is_on_device, stream_handle, view_of
 from runtime.camera import Camera, require_own_process
-from runtime.errors import BundleError, FairweatherError
+from runtime.errors import BundleError, FairweatherError, is_installed
 from runtime.frames import Size
+from runtime.live.board import Board
 from runtime.live.bypass import ClearBypass
-from runtime.live.dispatch import Dispatch
-from runtime.live.feed import Feed, Ticket
-from runtime.live.host_frames import Frames, HostFrames, load_converter
+from runtime.live.feed import Feed
+from runtime.live.restoring import RestoringThread
 from runtime.live.results import Result, Statistics
+from runtime.live.stand_ins import StandIns
 from runtime.restorer import Restorer
+from runtime.video.host_frames import HostFrames
+from runtime.video.mask import Mask
+from runtime.video.options import VideoOptions, how_to_get_a_field, video_options, whole_number
+from runtime.video.scenes import Timeline
+from runtime.video.shot import PlacedMask, Shot, checked_frame, open_frames
 
 logger = logging.getLogger("fairweather.runtime")
 
@@ -40,6 +45,10 @@ class LivePipeline:
         in_flight: int | None = None,
         *,
         cameras: Sequence[str] = ("camera",),
+        smooth: float | None = None,
+        every: int = 1,
+        carry: bool = True,
+        masks: Mapping[str, str | Path] | None = None,
         clear_below: float | None = None,
         probe_every: float = 0.5,
         most_change: float | None = None,
@@ -47,46 +56,72 @@ class LivePipeline:
         """Times are in seconds, and changes in levels. docs/live.md describes each option."""
         if in_flight is None:
             in_flight = 2 if restorer.gpu and isinstance(restorer, Restorer) else 1
+        queue_size, in_flight = whole_number("queue_size", queue_size), whole_number("in_flight", in_flight)
         if isinstance(restorer, Camera) and in_flight > 1:
             raise ValueError("a camera takes one frame at a time; for more in flight, pass the restorer itself")
-        amounts = (deadline, clear_below, probe_every, most_change)
-        if queue_size < 1 or in_flight < 1 or not all(x is None or x > 0 for x in amounts):
-            raise ValueError("queue_size and in_flight must be at least 1, and a deadline and other limits above 0")
+        if not all(limit is None or limit > 0 for limit in (deadline, clear_below, probe_every, most_change)):
+            raise ValueError("a deadline and other limits must be above 0")
         if isinstance(cameras, str) or not 0 < len(set(cameras)) == len(cameras) <= MOST_CAMERAS:
             raise ValueError(f"cameras must be a list of 1 to {MOST_CAMERAS} different names, not {cameras!r}")
+        masks = {} if masks is None else masks
+        if not isinstance(masks, Mapping) or not set(masks) <= set(cameras):
+            raise ValueError(f"masks must map some of the cameras {list(cameras)} to files, not {masks!r}")
+        if (restorer.formats.is_yuv or restorer.formats.is_bayer) and not is_installed("cv2"):
+            logger.warning(
+                f"Without OpenCV, raw {restorer.formats.input} frames take several times the CPU; install it"
+            )
+
         self._pid, self._swapping = os.getpid(), threading.Lock()
-        self._feeds = {name: Feed(ClearBypass(clear_below, probe_every)) for name in cameras}
-        #: By size, and by whether they are on the GPU.
-        self._frames: dict[tuple[Size, bool], Frames] = {}
-        load_converter(restorer.formats)  # Now, and not with the first frame.
-        self._opened = ExitStack()
-        contexts = _contexts_of(restorer, in_flight, self._opened)
-        self._dispatch = Dispatch(contexts, self._feeds, deadline, queue_size, most_change)
+        self._smooth, self._every, self._most_change = smooth, every, most_change
+        self._carries = carry and deadline is not None
+        with ExitStack() as opened:
+            contexts = _contexts_of(restorer, in_flight, opened)
+            self._frames = {size: open_frames(contexts[0], size) for size in restorer.sizes}
+            self._masks = {name: self._place(Mask(path)) for name, path in masks.items()}
+            options = self._prepare(contexts[0])
+            self._opened = opened.pop_all()
+        self._sizes_met: set[Size] = set()
+        self._feeds = {name: Feed(ClearBypass(clear_below, probe_every), Timeline(options.every)) for name in cameras}
+        self._board = Board(contexts, options, self._feeds, deadline, queue_size, carry)
+        self._stand_ins = StandIns(self._board)
+        self._restoring = self._start_restoring()
 
     def submit(
-        self, frame: Any, timestamp: Any = None, camera: str | None = None, stream: Any = None, copy: bool = True
+        self,
+        frame: Any,
+        timestamp: Any = None,
+        camera: str | None = None,
+        stream: Any = None,
+        copy: bool = True,
+        *,
+        seconds: float | None = None,
     ) -> None:
         """Queues a frame, and never waits for the backend. It is copied, so the camera may reuse its buffer.
 
         A device frame is copied on `stream`. `copy=False` is for a host frame that nothing will write to again.
+        `seconds` is the frame's time by its camera's clock; by default it is the time of this call.
         """
         now = time.monotonic()
         require_own_process(self._pid)
-        name, context = self._name(camera), self._dispatch.contexts[0]
-        on_device = not isinstance(frame, np.ndarray) and is_on_device(frame)
-        if on_device:
-            context.require_device_arrays()
-            frame = view_of(frame, stream_handle(stream))
-        if (kind := (context.shapes.size_of(frame), on_device)) not in self._frames:
-            self._frames[kind] = _open_frames(context, *kind)
-        frames = self._frames[kind]
-        frame = frames.keep(frame, stream) if copy or on_device else frame
-        self._dispatch.put(Ticket(name, kind, now, frames=frames, frame=frame, timestamp=timestamp))
+        if seconds is not None and not math.isfinite(seconds):
+            raise ValueError(f"seconds must be a finite number, not {seconds!r}")
+        name, context = self._name(camera), self._board.contexts[0]
+        frame, size = checked_frame(context, frame, stream)
+        mask, placed = self._masks.get(name, (None, None))
+        if mask:
+            mask.require_size(size)
+        if size not in self._frames:  # A swap has brought it.
+            self._frames[size] = open_frames(context, size)
+        self._sizes_met.add(size)
+        frames = self._frames[size]
+        if copy or not isinstance(frame, np.ndarray):
+            frame = frames.keep(frame, stream)
+        self._board.put(name, Shot(frames, frame, placed), timestamp, seconds, now)
 
     def get(self, timeout: float | None = None, camera: str | None = None) -> Result | None:
         """The next result, of any camera or of that one. None after `timeout`, or once all is finished and read."""
         require_own_process(self._pid)
-        return self._dispatch.take(self._chosen(camera), math.inf if timeout is None else time.monotonic() + timeout)
+        return self._board.take(self._chosen(camera), math.inf if timeout is None else time.monotonic() + timeout)
 
     def __iter__(self) -> Iterator[Result]:
         return iter(self.get, None)
@@ -94,36 +129,49 @@ class LivePipeline:
     def statistics(self, camera: str | None = None) -> Statistics:
         """Of all cameras together, or of that one."""
         require_own_process(self._pid)
-        counts, ages = Counter[str](), list[float]()
-        with self._dispatch.lock:
+        counts, ages, field_ages = Counter[str](), list[float](), list[float]()
+        with self._board.changed:
             for feed in self._chosen(camera):
                 counts.update(feed.counts, pending=len(feed.tickets))
                 ages += feed.ages
-        return Statistics.of(counts, ages)
+                field_ages += feed.field_ages
+        return Statistics.of(counts, ages, field_ages)
 
     def swap(self, bundle: str | Path | Restorer) -> None:
         """Goes over to another bundle, while frames flow. It is proved first; if that raises, the old one stays."""
         require_own_process(self._pid)
+        board = self._board
         with self._swapping, ExitStack() as opened:
-            old = self._dispatch.contexts
+            old, old_threads = board.contexts[0], self._restoring
             if not isinstance(bundle, Restorer):
-                bundle = opened.enter_context(Restorer(bundle, old[0].backend, old[0].gpu.index if old[0].gpu else 0))
+                bundle = opened.enter_context(Restorer(bundle, old.backend, old.gpu.index if old.gpu else 0))
             self._require_like(bundle)
-            self._dispatch.replace_contexts(_contexts_of(bundle, len(old), opened))
+            contexts = _contexts_of(bundle, len(board.contexts), opened)
+            options = self._prepare(contexts[0])
+            with board.changed:
+                board.go_over_to(contexts, options)
+                self._stand_ins.replace_carriers()
+                self._restoring = self._start_restoring()
             retired, self._opened = self._opened, opened.pop_all()
+
+            give_up = time.monotonic() + old.patience
+            for thread in old_threads:
+                thread.join(max(0, give_up - time.monotonic()))
+            for thread in old_threads:
+                thread.give_up()
             retired.close()
 
     def finish(self) -> None:
         """No more frames will come. Those already submitted can still be read."""
         require_own_process(self._pid)
-        self._dispatch.finish()
+        self._board.finish()
 
     def close(self) -> None:
         """Finishes, and waits for the frames that are under way. If the backend hangs, they are given raw."""
         if os.getpid() != self._pid:
             return
         self.finish()
-        if self._dispatch.drain():
+        if self._board.drain():
             self._opened.close()
         else:
             logger.warning("The backend hangs, so the live pipeline closes without it")
@@ -133,8 +181,30 @@ class LivePipeline:
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         if kind and os.getpid() == self._pid:
-            self._dispatch.abandon_waiting()
+            self._board.abandon("the pipeline was interrupted", running_too=False)
         self.close()
+
+    def _place(self, mask: Mask) -> tuple[Mask, PlacedMask]:
+        frames: HostFrames | None = self._frames.get(Size.of(mask.hidden))
+        if frames is None:
+            sizes = ", ".join(map(str, self._frames))
+            raise BundleError(f"the mask {mask.path} is {Size.of(mask.hidden)}, but the bundle has {sizes}")
+        return mask, PlacedMask(mask.hidden, frames)
+
+    def _prepare(self, context: Camera) -> VideoOptions:
+        """Checks the options against a bundle, and proves the steps that they need."""
+        options = video_options(context, self._smooth, self._every, has_mask=bool(self._masks))
+        if self._carries and context.field_runner:
+            context.field_runner.prove("measure", "carry")
+        elif self._carries:
+            logger.warning(f"Late frames will be raw, not carried. {how_to_get_a_field(context.bundle)}")
+        return options
+
+    def _start_restoring(self) -> list[RestoringThread]:
+        threads = [RestoringThread(self._board, context, self._most_change) for context in self._board.contexts]
+        for thread in threads:
+            thread.start()
+        return threads
 
     def _name(self, camera: str | None) -> str:
         if camera is None and len(self._feeds) == 1:
@@ -147,21 +217,13 @@ class LivePipeline:
         return list(self._feeds.values()) if camera is None else [self._feeds[self._name(camera)]]
 
     def _require_like(self, new: Restorer) -> None:
-        old, name = self._dispatch.contexts[0], new.bundle.path
+        old, name = self._board.contexts[0], new.bundle.path
         if (new.formats, new.scale, new.backend, new.gpu) != (old.formats, old.scale, old.backend, old.gpu):
-            has, had = (f"{x.formats} at a scale of {x.scale}, on {x.backend}" for x in (new, old))
+            has, had = (f"{each.formats} at a scale of {each.scale}, on {each.backend}" for each in (new, old))
             raise BundleError(f"{name} has {has}, but this pipeline has {had}; start another pipeline for it")
-        if missing := {size for size, _ in list(self._frames)} - set(new.sizes):
+        missing = set(self._sizes_met) - set(new.sizes)
+        if missing:
             raise BundleError(f"{name} lacks the size {min(missing)}, which a camera has; build it with that --size")
-
-
-def _open_frames(context: Camera, size: Size, on_device: bool) -> Frames:
-    if not on_device:
-        return HostFrames(context.formats, size, context.scale)
-    from runtime.live.device_frames import DeviceFrames
-
-    assert context.gpu is not None
-    return DeviceFrames(context.formats, size, context.scale, context.gpu)
 
 
 def _contexts_of(restorer: Restorer | Camera, count: int, opened: ExitStack) -> list[Camera]:

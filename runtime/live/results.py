@@ -9,12 +9,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-Status = Literal["restored", "non-finite", "error", "late", "clear", "over-limit"]
+Status = Literal["restored", "carried", "non-finite", "error", "late", "clear", "over-limit"]
 
 
 @dataclass(frozen=True)
 class Result:
-    #: In the bundle's output format, and on the GPU if it came from there. Raw unless the status is "restored".
+    #: In the bundle's output format, and on the GPU if it came from there. Raw unless "restored" or "carried".
     frame: Any
     #: Counts its camera's frames from 0, so a gap is a dropped frame.
     index: int
@@ -43,9 +43,25 @@ class Statistics:
     p99: float | None
     clear: int
     over_limit: int
+    carried: int
+    #: Seconds between a carried frame and the one that its field came from: the most, of each camera's last 1,000.
+    oldest_field: float | None
 
     @classmethod
-    def of(cls, counts: Counter[str], ages: Sequence[float]) -> Statistics:
+    def of(cls, counts: Counter[str], ages: Sequence[float], field_ages: Sequence[float]) -> Statistics:
         p50, p99 = np.percentile(ages, [50, 99]).tolist() if ages else (None, None)
-        names = ("submitted", "restored", "non-finite", "error", "late", "dropped", "pending")
-        return cls(*(counts[name] for name in names), p50, p99, counts["clear"], counts["over-limit"])  # type: ignore[call-arg]
+        return cls(
+            submitted=counts["submitted"],
+            restored=counts["restored"],
+            non_finite=counts["non-finite"],
+            errors=counts["error"],
+            late=counts["late"],
+            dropped=counts["dropped"],
+            pending=counts["pending"],
+            p50=p50,
+            p99=p99,
+            clear=counts["clear"],
+            over_limit=counts["over-limit"],
+            carried=counts["carried"],
+            oldest_field=max(field_ages, default=None),
+        )

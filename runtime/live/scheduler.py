@@ -1,21 +1,17 @@
-"""Which frame the backend takes next. It has no threads and no clock: each call is told the time."""
+"""Which frame the network sees next. It has no threads and no clock: each call is told the time."""
 
 from __future__ import annotations
 
 import math
+from collections import deque
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import Generic, TypeVar
 
-from runtime.live.frame_times import FrameTimes
+from runtime.live.estimates import Estimates
 
-#: A frame that is still to come ranks as if its camera had had this many times the wait for it.
-_COST_OF_WAITING = 4
-#: No camera is owed more than so many deadlines, so one that comes back does not take the backend for itself.
-_MOST_OWED = 8
-#: A kind that takes longer than the deadline is tried again after this many times its time, if others need the backend.
-_RETRY_AFTER = 16
-#: A frame that takes this many times its usual time may have stalled.
-_OVERRUN = 1.3
+#: For how long a camera that lost a frame keeps its turn, in seconds: until the next frame, at 10 Hz or more.
+_TURN_KEPT = 0.11
 
 
 @dataclass(eq=False)
@@ -23,163 +19,105 @@ class Job:
     camera: str
     #: Frames of one kind take about the same time.
     kind: Hashable
-    submitted: float
     due: float = math.inf
     started: float | None = None
-    #: Whether the backend was free when it came; and whether it ran beside another.
-    found_it_free: bool = False
-    shared: bool = False
+    #: Whether it ran beside another, which makes both slower.
+    is_shared: bool = False
 
 
-@dataclass
-class _Share:
-    """One camera's."""
-
-    waiting: list[Job] = field(default_factory=list)
-    #: The backend's seconds that it has had.
-    served: float = 0.0
-    last: Job | None = None
-    period: float = math.inf
-    started_since_a_loss: float = math.inf
-
-    @property
-    def is_losing(self) -> bool:
-        return self.started_since_a_loss < 4
+JobType = TypeVar("JobType", bound=Job)
 
 
-class Scheduler:
-    """Starts only frames that can end in time, and shares the backend's time evenly among the cameras that want it."""
+class Scheduler(Generic[JobType]):
+    """Cameras take turns. Each has a slot for its newest frame; older ones wait only while there is time for all."""
 
-    def __init__(self, cameras: Iterable[str], deadline: float | None, in_flight: int) -> None:
-        self._deadline, self._in_flight = deadline or math.inf, in_flight
-        self._shares = {camera: _Share() for camera in cameras}
-        self._running: list[Job] = []
-        self._times = FrameTimes(self._deadline)
-        self._last_tried: dict[Hashable, float] = {}
+    def __init__(self, cameras: Iterable[str], deadline: float, queue_size: int) -> None:
+        self._deadline, self._queue_size = deadline, queue_size
+        #: In the order of their turns.
+        self._slots: dict[str, deque[JobType]] = {camera: deque() for camera in cameras}
+        self._turn_kept_until: dict[str, float] = {}
+        self._running: list[JobType] = []
+        self._times = Estimates()
         #: When `start` may give another answer though nothing has come or ended.
         self.ask_again = math.inf
 
-    def waiting(self, camera: str) -> list[Job]:
-        return self._shares[camera].waiting
+    @property
+    def waiting(self) -> list[JobType]:
+        return [job for slot in self._slots.values() for job in slot]
 
-    def forecast(self, now: float) -> tuple[dict[Job, float], float]:
-        """When each frame is likely to end, and until when that holds. Once one overruns, none is expected to."""
-        free, holds_until, ends = now, math.inf, {}
-        for job in self._running:
-            assert job.started is not None
-            seconds = self._times.shared(job.kind, now) if job.shared else self._times.alone(job.kind)
-            if now >= (overrun := job.started + _OVERRUN * seconds + 0.002):
-                return {}, math.inf
-            ends[job] = job.started + seconds
-            free, holds_until = max(free, ends[job]), min(holds_until, overrun)
-        waiting = (job for share in self._shares.values() for job in share.waiting)
-        for job in sorted(waiting, key=lambda x: (self._shares[x.camera].served, x.due)):
-            if (end := free + self._times.alone(job.kind)) < job.due:
-                ends[job] = free = end
-        return ends, holds_until
+    @property
+    def running(self) -> list[JobType]:
+        return self._running
 
-    def submit(self, job: Job) -> None:
-        share, now = self._shares[job.camera], job.submitted
-        job.due = now + self._deadline
-        job.found_it_free = not self._in_time(now) and len(self._running) < self._in_flight
-        if share.last:
-            interval = now - share.last.submitted
-            share.period = interval if math.isinf(share.period) else (3 * share.period + interval) / 4
-        most_owed = _MOST_OWED * (self._deadline if math.isfinite(self._deadline) else self._times.alone(job.kind))
-        share.served = max(share.served, max(x.served for x in self._shares.values()) - most_owed)
-        share.last = job
-        share.waiting.append(job)
+    def is_busy_with(self, camera: str) -> bool:
+        return bool(self._slots[camera]) or any(job.camera == camera for job in self._running)
 
-    def withdraw(self, job: Job) -> None:
-        """A frame that is given up before its start."""
-        share = self._shares[job.camera]
-        share.waiting.remove(job)
-        share.started_since_a_loss = 0
+    def submit(self, job: JobType, now: float) -> list[JobType]:
+        """Returns the camera's older frames that it displaces."""
+        slot, displaced = self._slots[job.camera], []
+        slot.append(job)
+        self._turn_kept_until.pop(job.camera, None)
+        while len(slot) > self._queue_size or (len(slot) > 1 and self._end_of_backlog(now) >= slot[0].due):
+            displaced.append(slot.popleft())
+        return displaced
 
-    def last_start(self, job: Job) -> float:
-        """A waiting frame can be given up from then on."""
-        seconds = self._times.alone(job.kind)
-        # One that needs all its time, or more, is still tried if it can start at once. Else no recovery would be seen.
-        is_a_trial = job.found_it_free and seconds > 0.95 * self._deadline
-        return job.submitted + self._deadline / 4 if is_a_trial else job.due - seconds
+    def last_start(self, job: JobType, now: float) -> float:
+        """From then on, a waiting frame cannot be restored in time."""
+        return job.due - self._times.of((job.kind, False), now)
 
-    def start(self, now: float) -> Job | None:
-        others = self._in_time(now)
+    def is_newest(self, job: JobType) -> bool:
+        """Whether it is the last that waits in its slot."""
+        slot = self._slots[job.camera]
+        return bool(slot) and slot[-1] is job
+
+    def withdraw(self, job: JobType, now: float) -> None:
+        """Its camera keeps its turn. Else, of cameras that are triggered together, the first would always win."""
+        slot = self._slots[job.camera]
+        if job in slot:
+            slot.remove(job)
+            if self._times.last((job.kind, False)) < self._deadline:
+                self._turn_kept_until[job.camera] = now + _TURN_KEPT
+
+    def start(self, now: float) -> JobType | None:
+        # One that is overdue may hang, so it holds up only its own context.
+        others = [job for job in self._running if job.due > now]
         self.ask_again = min((job.due for job in others), default=math.inf)
-        if len(self._running) == self._in_flight or not (plan := self._plan(now)):
+        job = self._next_in_turn(now)
+        if job is None or (others and not self._can_share(job, others, now)):
             return None
-        job, share = plan[0], self._shares[plan[0].camera]
-        if coming := [x for x in (plan if others else [job]) if x.submitted > now]:
-            self.ask_again = min(self.ask_again, coming[0].submitted)
-            return None
-        starts = [(job, now), *((other, other.started or now) for other in others)]
-        if others and any(start + self._times.shared(x.kind, now) >= x.due for x, start in starts):
-            return None
-        share.waiting.remove(job)
-        share.served += self._times.alone(job.kind)
-        share.started_since_a_loss += 1
-        job.started = self._last_tried[job.kind] = now
+        job.started = now
         for other in others:
-            other.shared = job.shared = True
+            other.is_shared = job.is_shared = True
         self._running.append(job)
+        self._slots[job.camera].popleft()
+        self._slots[job.camera] = self._slots.pop(job.camera)  # To the end of the order.
         return job
 
-    def finish(self, job: Job, now: float, is_timed: bool = True) -> None:
+    def finish(self, job: JobType, now: float, is_timed: bool = True) -> None:
         """A frame that failed is not timed, since a fault can be far quicker than a result."""
         assert job.started is not None
-        self._running.remove(job)
-        if is_timed:
-            self._times.add(job.kind, now - job.started, job.shared, now)
+        if job in self._running:
+            self._running.remove(job)
+            if is_timed:
+                self._times.add((job.kind, job.is_shared), now - job.started, now)
 
-    def forget_times(self) -> None:
-        self._times = FrameTimes(self._deadline)
+    def forget_backend(self) -> None:
+        """Another has taken its place, so neither its times nor its frames hold anything up."""
+        self._times, self._running = Estimates(), []
 
-    def _in_time(self, now: float) -> list[Job]:
-        """Those running and not overdue. One that is may hang, so it holds up only its own context."""
-        return [job for job in self._running if job.due > now]
+    def _next_in_turn(self, now: float) -> JobType | None:
+        for camera, slot in self._slots.items():
+            if slot:
+                return slot[0]
+            if now < self._turn_kept_until.get(camera, now):
+                self.ask_again = min(self.ask_again, self._turn_kept_until[camera])
+                return None
+        return None
 
-    def _plan(self, now: float) -> list[Job]:
-        """The cameras' next frames that can all end in time, by deadline. Those that have had least are taken first."""
-        ranked = []
-        for share in self._shares.values():
-            if job := next((x for x in share.waiting if self._may_start(x, now)), None):
-                ranked.append((share.served, job))
-            elif job := self._coming(share, now):
-                ranked.append((share.served + _COST_OF_WAITING * (job.submitted - now), job))
-        plan: list[Job] = []
-        ranked.sort(key=lambda x: (x[0], x[1].submitted))
-        if ranked and (first := ranked[0][1]).submitted <= now and self._shares[first.camera].is_losing:
-            # A full queue drops frames that were still in time, so it lets only those that are level go before it.
-            ranked = [(rank, job) for rank, job in ranked if rank <= ranked[0][0] + self._times.alone(job.kind)]
-        for _, job in ranked:
-            longer = sorted([*plan, job], key=lambda x: x.due)
-            if not plan or self._fits(longer, now):
-                plan = longer
-        return plan
+    def _can_share(self, job: JobType, others: list[JobType], now: float) -> bool:
+        """Whether all would end in time if they ran together."""
+        starts = {job: now} | {other: other.started or now for other in others}
+        return all(start + self._times.of((each.kind, True), now) < each.due for each, start in starts.items())
 
-    def _fits(self, plan: list[Job], now: float) -> bool:
-        for job in plan:
-            now = max(now, job.submitted) + self._times.alone(job.kind)
-            if now >= job.due:
-                return False
-        return True
-
-    def _coming(self, share: _Share, now: float) -> Job | None:
-        """The next frame of a camera that is losing frames, at the latest time when it is expected.
-
-        Cameras that are triggered together deliver in the same order each time, so without this the first always wins.
-        """
-        if not (share.is_losing and share.last and self._times.alone(share.last.kind) < self._deadline < math.inf):
-            return None
-        earliest, latest = (share.last.submitted + x * share.period for x in (0.98, 1.03))
-        job = Job(share.last.camera, share.last.kind, latest, earliest + self._deadline)
-        return job if now < latest < math.inf else None
-
-    def _may_start(self, job: Job, now: float) -> bool:
-        if now >= self.last_start(job):
-            return False
-        seconds = self._times.alone(job.kind)
-        if seconds <= self._deadline or now > self._last_tried[job.kind] + _RETRY_AFTER * seconds:
-            return True
-        recent = (x.last for x in self._shares.values() if x.last and x.last.due + self._deadline > now)
-        return all(self._times.alone(other.kind) > self._deadline for other in recent)
+    def _end_of_backlog(self, now: float) -> float:
+        return now + sum(self._times.last((job.kind, False)) for job in self.waiting)

@@ -3,47 +3,32 @@
 from __future__ import annotations
 
 import hashlib
-import math
 import uuid
 from collections.abc import Generator, Sequence
 from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
-from queue import SimpleQueue
 from typing import Any
 
-import numpy as np
-
-from runtime.bundle.formats import InputFormat
-from runtime.camera import Camera
 from runtime.errors import FairweatherError, FrameError, printable
 from runtime.files import hidden_beside
-from runtime.fit import Fit, restore_picture
-from runtime.frames import Picture, enlarge
 from runtime.media.claims import Claim
 from runtime.media.interface import Incomplete
 from runtime.media.ledger import Ledger
 from runtime.media.overlap import overlapped
+from runtime.media.pictures import PictureRestorer, Settings
 from runtime.media.tasks import Fate, Outcome, Task
 from runtime.restorer import Restorer
-
-_SMALL_FRAME, _SMALL_FRAMES_AT_ONCE = 640 * 360, 3
 
 
 class Batch:
     def __init__(
-        self, restorer: Restorer, ledger: Ledger, fit: Fit | None = None, compare: bool = False, overwrite: bool = False
+        self, restorer: Restorer, ledger: Ledger, settings: Settings | None = None, overwrite: bool = False
     ) -> None:
-        self.restorer, self.ledger, self.fit, self.compare, self.overwrite = restorer, ledger, fit, compare, overwrite
-        # A small frame leaves the CPU's cores partly idle, so several go at once. Large ones would need the memory.
-        is_small = restorer.gpu is None and max(map(math.prod, restorer.sizes)) <= _SMALL_FRAME
-        self._cameras: SimpleQueue[Camera] = SimpleQueue()
-        for _ in range(_SMALL_FRAMES_AT_ONCE if is_small else 1):
-            self._cameras.put(restorer.camera())
+        self.ledger, self.overwrite, self._settings = ledger, overwrite, settings or Settings()
+        self._change = PictureRestorer(restorer, self._settings)
         # An engine that is added later, or another machine's, gives the same results within the gate's budget.
         manifest = restorer.bundle.manifest
-        graphs = [manifest.files[name] for name in (manifest.weights, *(graph.onnx for graph in manifest.graphs))]
-        self._options = graphs, fit, compare
+        self._graphs = [manifest.files[name] for name in (manifest.weights, *(graph.onnx for graph in manifest.graphs))]
         #: In the names of its unfinished files.
         self.tag = uuid.uuid4().hex
 
@@ -65,25 +50,14 @@ class Batch:
             return Outcome(source, Fate.FAILED, printable(reason))
         return Outcome(source, Fate.RESTORED, printable(f"{source}: {'; '.join(losses)}") if losses else "")
 
-    def _change(self, pixels: Picture, pixel_format: InputFormat = "rgb") -> Picture:
-        """A frame that the bundle could take live goes in as it is. Any YUV is read with the bundle's matrix."""
-        formats = replace(self.restorer.formats, input=pixel_format)
-        is_native = formats == self.restorer.formats and formats.size_of_input(pixels.shape) in self.restorer.sizes
-        camera = self._cameras.get()
-        try:
-            if is_native and pixels.dtype == np.uint8:
-                restored = formats.output_to_rgb(camera(pixels))
-            else:
-                restored = restore_picture(camera, formats.input_to_rgb(pixels), self.fit)
-        finally:
-            self._cameras.put(camera)
-        if self.compare:
-            return np.hstack([enlarge(formats.input_to_rgb(pixels), self.restorer.scale), restored])
-        return restored
-
     def _claim(self, task: Task) -> Claim:
-        method = hashlib.sha256(repr((*self._options, *task.source.topics)).encode()).hexdigest()
-        return Claim(self.ledger, task, method, self.overwrite)
+        """An option that is off, or that does not touch this kind of file, is no part of the method."""
+        settings, options = self._settings, self._change.options
+        method: list[object] = [self._graphs, settings.fit, settings.compare, *task.source.topics]
+        if options.keeps_field and not task.is_photo:
+            method.append(options)
+        method += [(name, mask.sha256) for name, mask in sorted(settings.masks.items())]
+        return Claim(self.ledger, task, hashlib.sha256(repr(tuple(method)).encode()).hexdigest(), self.overwrite)
 
     def _restore(self, task: Task, claim: Claim) -> list[str]:
         source: Any = task.source

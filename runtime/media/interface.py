@@ -26,10 +26,38 @@ class SourceFrame:
     raw: tuple[InputFormat, Frame] | None = None
 
 
+class Turn(Protocol):
+    """One frame of a track. Any thread may use it, in a `with` block, whose end lets later frames go on."""
+
+    @property
+    def status(self) -> str:
+        """After the call: "restored" or "carried"."""
+
+    @property
+    def change(self) -> float | None:
+        """After the call: how much the network changed the frame, in levels, if it saw it."""
+
+    def __call__(self, pixels: Picture, pixel_format: InputFormat = "rgb", /) -> Picture: ...
+
+    def __enter__(self) -> Turn: ...
+
+    def __exit__(self, *_: object) -> None: ...
+
+
+class Track(Protocol):
+    """One camera's frames in one file."""
+
+    def turn(self, seconds: float) -> Turn:
+        """For the next frame. Turns must be entered in the order that they were taken in, and none left out."""
+
+
 class Change(Protocol):
     """Restores a picture, and gives RGB of the same depth. Several threads may call it at once."""
 
     def __call__(self, pixels: Picture, pixel_format: InputFormat = "rgb", /) -> Picture: ...
+
+    def track(self, name: str) -> Track:
+        """`name` is the camera's topic, or empty in a video file."""
 
 
 class Incomplete(FrameError):

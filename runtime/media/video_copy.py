@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import closing, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,23 @@ import av
 from runtime.errors import FairweatherError, FrameError
 from runtime.frames import Size
 from runtime.media.containers import is_cover, is_cut_short, opened_video, video_tracks
-from runtime.media.interface import Change, Incomplete, progress_through
+from runtime.media.interface import Change, Incomplete, Track, Turn, progress_through
 from runtime.media.overlap import overlapped
 from runtime.media.video_colours import like, upright
 from runtime.media.video_writer import VideoWriter, stream_name
+
+#: Each video track's first frame and its result, by the track's index.
+_FirstFrames = dict[int, tuple[av.VideoFrame, av.VideoFrame]]
+
+
+@dataclass
+class _Item:
+    stream: Any
+    #: A frame, or a packet to copy.
+    content: Any
+    #: A frame has one of these.
+    turn: Turn | None = None
+    result: av.VideoFrame | None = None
 
 
 class VideoCopy:
@@ -25,15 +39,17 @@ class VideoCopy:
         self._faults: list[str] = []
         self._notes: list[str] = []
         self._frames, self._seconds = 0, 0.0
+        #: By their streams' indices.
+        self._tracks: dict[int, Track] = {}
 
     def write(self, target: Path) -> list[str]:
         stop: BaseException | None = None
         with opened_video(self._path) as container:
             first_frames = self._first_frames(container)
-            covers = {x.index: self._cover(x.index) for x in container.streams if is_cover(x)}
+            covers = {stream.index: self._cover(stream.index) for stream in container.streams if is_cover(stream)}
             writer = VideoWriter(target, container, first_frames, covers)
             try:
-                self._write_frames(container, [container.streams[index] for index in first_frames], writer)
+                self._write_frames(container, first_frames, writer)
             except (av.FFmpegError, OSError, FairweatherError, KeyboardInterrupt) as error:
                 stop = error
             try:
@@ -50,10 +66,12 @@ class VideoCopy:
             raise Incomplete("; ".join(self._faults + writer.losses + self._notes), self._frames) from stop
         return writer.losses + self._notes
 
-    def _restored(self, frame: av.VideoFrame) -> av.VideoFrame:
-        return like(frame, self._change(upright(frame)))
+    def _turn(self, index: int, frame: av.VideoFrame) -> Turn:
+        if index not in self._tracks:
+            self._tracks[index] = self._change.track("")
+        return self._tracks[index].turn(frame.time or 0.0)
 
-    def _first_frames(self, container: Any) -> dict[int, tuple[av.VideoFrame, av.VideoFrame]]:
+    def _first_frames(self, container: Any) -> _FirstFrames:
         """Each track's, with its result, since the header needs them all. One that is refused will be copied."""
         found, refusals = {}, []
         for track in video_tracks(container):
@@ -64,7 +82,7 @@ class VideoCopy:
                 frame = next(frames, None)
             try:
                 if frame is not None:
-                    found[track.index] = frame, self._restored(frame)
+                    found[track.index] = frame, _restored(self._turn(track.index, frame), frame)
             except FrameError as error:
                 refusals.append(error)
                 self._faults.append(f"its {stream_name(track)} is not restored: {error}")
@@ -79,15 +97,27 @@ class VideoCopy:
         with opened_video(self._path) as container:
             return bytes(next(container.demux(container.streams[index])))
 
-    def _write_frames(self, container: Any, tracks: list[Any], writer: VideoWriter) -> None:
-        def restored(item: tuple[Any, Any]) -> tuple[Any, Any, av.VideoFrame | None]:
-            stream, content = item
-            return stream, content, self._restored(content) if isinstance(content, av.VideoFrame) else None
+    def _write_frames(self, container: Any, first_frames: _FirstFrames, writer: VideoWriter) -> None:
+        tracks, unused = [container.streams[index] for index in first_frames], dict(first_frames)
+
+        def in_order() -> Iterator[_Item]:
+            for stream, content in self._frames_and_packets(container, tracks):
+                item = _Item(stream, content)
+                if isinstance(content, av.VideoFrame):
+                    first, result = unused.pop(stream.index, (None, None))
+                    if first is not None and first.pts == content.pts:
+                        item.result = result
+                    else:
+                        item.turn = self._turn(stream.index, content)
+                yield item
+
+        def restored(item: _Item) -> tuple[Any, Any, av.VideoFrame | None]:
+            return item.stream, item.content, _restored(item.turn, item.content) if item.turn else item.result
 
         sizes: dict[int, Size] = {}
         with (
             progress_through(self._path, sum(track.frames for track in tracks)) as progress,
-            closing(overlapped(restored, self._frames_and_packets(container, tracks))) as items,
+            closing(overlapped(restored, in_order())) as items,
         ):
             for stream, content, result in items:
                 if result is None:
@@ -132,6 +162,12 @@ class VideoCopy:
             raise FrameError("the file is cut short")
         if damaged:
             self._faults.append(f"the file is cut short or damaged: {damaged} of its frames cannot be decoded")
+
+
+def _restored(turn: Turn, frame: av.VideoFrame) -> av.VideoFrame:
+    with turn:
+        restored = turn(upright(frame))
+    return like(frame, restored)
 
 
 def _decoded(packet: Any) -> list[av.VideoFrame] | None:

@@ -271,3 +271,23 @@ def test_a_child_forked_during_a_call_gets_an_error(restorer, monkeypatch):
         assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 5
         stall.released.set()
         assert live.get().status == "restored"
+
+
+def test_a_swap_serves_though_the_old_backend_hangs(restorer, negative, monkeypatch):
+    monkeypatch.setattr("runtime.camera.GRACE", 0.05)
+    with LivePipeline(restorer) as live:
+        stall = Stall(monkeypatch)
+        live.submit(noise())
+        assert stall.entered.wait(30)
+        live.swap(negative)
+        hung, served = live.get(30), one(live, noise())
+        stall.released.set()
+    assert hung.status == "error" and "hung" in hung.detail
+    np.testing.assert_array_equal(served.frame, 255 - noise())
+
+
+def test_a_queue_size_may_be_a_frame_rate_times_a_deadline(restorer):
+    with LivePipeline(restorer, queue_size=30 * 0.1) as live:
+        assert one(live, noise()).status == "restored"
+    with pytest.raises(ValueError, match="queue_size must be a whole number"):
+        LivePipeline(restorer, queue_size=2.5)

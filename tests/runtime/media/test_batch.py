@@ -16,6 +16,7 @@ from runtime.media import claims
 from runtime.media.batch import Batch
 from runtime.media.images import read_image, write_image
 from runtime.media.ledger import Ledger
+from runtime.media.pictures import PictureRestorer
 from runtime.media.sources import open_frames
 from runtime.media.tasks import Fate, plan_tasks
 from tests.helpers import ROOT, command, noise, red_halved, run_main, snapshot
@@ -37,14 +38,14 @@ def restore(red_halver, tmp_path):
 
 
 def interrupting(after):
-    change, calls = Batch._change, iter(range(10**6))
+    change, calls = PictureRestorer.restore, iter(range(10**6))
 
     def counted(*arguments):
         if next(calls) >= after:
             raise KeyboardInterrupt
         return change(*arguments)
 
-    return mock.patch.object(Batch, "_change", counted)
+    return mock.patch.object(PictureRestorer, "restore", counted)
 
 
 @pytest.mark.parametrize("out", ["out", "in/restored"])
@@ -191,14 +192,14 @@ def test_of_two_runs_that_want_one_name_one_gets_it(red_halver, tmp_path):
 def test_sigterm_keeps_a_part_that_opens_and_nothing_hidden(kind, restore, tmp_path):
     recording = write_recording(tmp_path / "drive", kind, frames=200)
     shutil.copy(recording if kind == "bag" else recording / f"drive.{kind}", tmp_path / f"a.{kind}")
-    change, calls = Batch._change, iter(range(10**6))
+    change, calls = PictureRestorer.restore, iter(range(10**6))
 
     def terminating(*arguments):
         if next(calls) == 40:
             os.kill(os.getpid(), signal.SIGTERM)
         return change(*arguments)
 
-    with mock.patch.object(Batch, "_change", terminating), pytest.raises(KeyboardInterrupt):
+    with mock.patch.object(PictureRestorer, "restore", terminating), pytest.raises(KeyboardInterrupt):
         restore(source=f"a.{kind}")
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == [".restored", f"a.partial.{kind}"]
     assert 0 < len(read_recording(tmp_path / "out" / f"a.partial.{kind}")["/front/image_raw_restored"]) < 200

@@ -11,7 +11,7 @@ from runtime.media.sources import open_frames
 from runtime.media.video import VideoFile
 from runtime.media.video_colours import upright
 from tests.helpers import command, noise, red_halved, refusal, succeeds
-from tests.videos import TIMES, picture, write_plain_video, write_video
+from tests.videos import TIMES, EachFrame, picture, write_plain_video, write_video
 
 
 def decode(path):
@@ -40,7 +40,7 @@ def test_frames_timestamps_colours_and_audio_are_kept(name, bt709, red_halver, t
 def test_the_network_sees_it_upright_and_the_rotation_is_kept(rotation, tmp_path):
     seen = []
     VideoFile(write_video(tmp_path / "a.mp4", rotation, size=(63, 47))).rewrite(
-        tmp_path / "b.mp4", lambda x: seen.append(x) or x
+        tmp_path / "b.mp4", EachFrame(lambda frame: seen.append(frame) or frame)
     )
     np.testing.assert_allclose(np.min(seen, axis=0).astype(int), np.rot90(picture(0, 63, 47), rotation // 90), atol=12)
     first = decode(tmp_path / "b.mp4")[0]
@@ -54,14 +54,14 @@ def test_a_video_that_is_cut_short_keeps_what_was_restored(suffix, tmp_path):
     with av.open(str(source)) as container:
         os.truncate(source, [packet.pos for packet in container.demux(video=0)][30] + 10)
     with pytest.raises(FrameError, match=r"stopped after \d+ frames, at [\d.]+ s.*cut short") as error:
-        VideoFile(source).rewrite(tmp_path / f"b{suffix}", lambda frame: frame)
+        VideoFile(source).rewrite(tmp_path / f"b{suffix}", EachFrame())
     assert 20 < len(VideoFile(tmp_path / f"b{suffix}")) == int(re.search(r"after (\d+)", str(error.value))[1]) <= 31
 
 
 def test_a_file_that_is_no_video_writes_nothing(tmp_path):
     (tmp_path / "a.mp4").write_text("not a video")
     with pytest.raises(FrameError, match=r"a\.mp4 cannot be read"):
-        VideoFile(tmp_path / "a.mp4").rewrite(tmp_path / "b.mp4", lambda frame: frame)
+        VideoFile(tmp_path / "a.mp4").rewrite(tmp_path / "b.mp4", EachFrame())
     assert [path.name for path in tmp_path.iterdir()] == ["a.mp4"]
 
 
@@ -69,7 +69,7 @@ def test_a_file_that_is_no_video_writes_nothing(tmp_path):
     ("suffix", "codec"), [(".avi", "mpeg4"), (".avi", "libx264"), (".ts", "libx264"), (".webm", "libvpx")]
 )
 def test_other_containers(suffix, codec, tmp_path):
-    VideoFile(write_plain_video(tmp_path / f"a{suffix}", codec)).rewrite(tmp_path / "b.mkv", lambda frame: frame)
+    VideoFile(write_plain_video(tmp_path / f"a{suffix}", codec)).rewrite(tmp_path / "b.mkv", EachFrame())
     assert np.diff([frame.time for frame in decode(tmp_path / "b.mkv")]) == pytest.approx([0.04] * 29)
 
 
@@ -123,7 +123,7 @@ def write_planes(path, yuv, size=(64, 48), options=None, tags=None, **settings):
 )
 def test_colours_are_read_as_a_player_reads_them_and_tagged_as_they_are(size, settings, red, blue, tag, tmp_path):
     source, seen = write_planes(tmp_path / "a.mp4", (120, 90, 170), size, **settings), []
-    VideoFile(source).rewrite(tmp_path / "b.mp4", lambda frame: seen.append(frame) or frame)
+    VideoFile(source).rewrite(tmp_path / "b.mp4", EachFrame(lambda frame: seen.append(frame) or frame))
     y, u, v = (120, -38, 42) if "color_range" in settings else np.array([104 / 219, -38 / 224, 42 / 224]) * 255
     r, b = y + 2 * (1 - red) * v, y + 2 * (1 - blue) * u
     expected = [r, (y - red * r - blue * b) / (1 - red - blue), b]
@@ -134,7 +134,7 @@ def test_colours_are_read_as_a_player_reads_them_and_tagged_as_they_are(size, se
 
 @pytest.mark.parametrize("level", [40, 125, 126, 127, 200])
 def test_grey_stays_as_bright_as_it_was(level, tmp_path):
-    VideoFile(write_planes(tmp_path / "a.mp4", (level, 128, 128))).rewrite(tmp_path / "b.mp4", lambda frame: frame)
+    VideoFile(write_planes(tmp_path / "a.mp4", (level, 128, 128))).rewrite(tmp_path / "b.mp4", EachFrame())
     planes = decode(tmp_path / "b.mp4")[1].to_ndarray(format="yuv420p")
     assert abs(planes[:48].mean() - level) < 0.2 and abs(planes[48:].mean() - 128) < 0.2
 
@@ -146,7 +146,7 @@ def test_interlacing_time_and_place_are_kept(suffix, first, tmp_path):
     options = {"flags": "+ildct+ilme", "x264-params": f"{first}=1"}
     fields = {"tff": 2, "bff": 3}[first]
     source = write_planes(tmp_path / f"a{suffix}", (99, 128, 128), options=options, tags=tags, field_order=fields)
-    VideoFile(source).rewrite(result := tmp_path / f"b{suffix}", lambda frame: frame)
+    VideoFile(source).rewrite(result := tmp_path / f"b{suffix}", EachFrame())
     with av.open(str(source)) as before, av.open(str(result)) as after:
         assert after.streams.video[0].codec_context.field_order == before.streams.video[0].codec_context.field_order > 1
         kept = {key.lower(): set(value.split(";")) for key, value in after.metadata.items()}  # FFmpeg joins repeats.
@@ -158,14 +158,14 @@ def test_interlacing_time_and_place_are_kept(suffix, first, tmp_path):
 def test_a_tag_that_is_not_utf8_keeps_its_bytes(tmp_path):
     source = write_planes(tmp_path / "a.mp4", (99, 128, 128), tags={"title": "cafX road"})
     source.write_bytes(source.read_bytes().replace(b"cafX", b"caf\xe9"))
-    VideoFile(source).rewrite(tmp_path / "b.mp4", lambda frame: frame)
+    VideoFile(source).rewrite(tmp_path / "b.mp4", EachFrame())
     assert b"caf\xe9 road" in (tmp_path / "b.mp4").read_bytes()
 
 
 @pytest.mark.parametrize("codec", ["pcm_mulaw", "adpcm_ms", "adpcm_ima_wav", "pcm_u8"])
 def test_sound_that_cannot_be_copied_is_converted(codec, tmp_path):
     source = write_plain_video(tmp_path / "a.avi", "mpeg4", sound=codec)
-    VideoFile(source).rewrite(tmp_path / "b.mkv", lambda frame: frame)
+    VideoFile(source).rewrite(tmp_path / "b.mkv", EachFrame())
     with av.open(str(tmp_path / "b.mkv")) as result:
         samples = np.hstack([frame.to_ndarray() for frame in result.decode(audio=0)])
     assert len(decode(tmp_path / "b.mkv")) == 30 and samples.size >= 9600 and samples.std() > 0.2
@@ -174,7 +174,7 @@ def test_sound_that_cannot_be_copied_is_converted(codec, tmp_path):
 def test_joined_segments_play_one_after_the_other(tmp_path):
     segment = write_plain_video(tmp_path / "one.ts", "libx264", sound="aac").read_bytes()
     (tmp_path / "a.ts").write_bytes(2 * segment)
-    VideoFile(tmp_path / "a.ts").rewrite(tmp_path / "b.mkv", lambda frame: frame)
+    VideoFile(tmp_path / "a.ts").rewrite(tmp_path / "b.mkv", EachFrame())
     assert np.diff([frame.time for frame in decode(tmp_path / "b.mkv")]) == pytest.approx([0.04] * 59)
     assert len(sound(tmp_path / "b.mkv")) == len(sound(tmp_path / "a.ts"))
 

@@ -12,14 +12,14 @@ from PIL import Image
 from runtime import FrameError
 from runtime.media.video import VideoFile
 from tests.helpers import noise, red_halved
-from tests.videos import add_track, encode, picture, write_plain_video
+from tests.videos import EachFrame, add_track, encode, picture, write_plain_video
 
 TICK = Fraction(1, 25)
 
 
 def unchanged(path):
     target = path.with_name(f"result{VideoFile(path).result_suffix}")
-    return target, VideoFile(path).rewrite(target, lambda frame: frame)
+    return target, VideoFile(path).rewrite(target, EachFrame())
 
 
 def frames_of(path, track=0):
@@ -159,7 +159,7 @@ def test_odd_timestamps_do_not_drift(name, suffix, tmp_path):
         for encoded, tick in zip(encode(add_track(file), [picture(0)] * 50), TICKS[name], strict=True):
             encoded.pts = encoded.dts = tick
             file.mux(encoded)
-    VideoFile(path).rewrite(target := tmp_path / f"b{suffix}", lambda frame: frame)
+    VideoFile(path).rewrite(target := tmp_path / f"b{suffix}", EachFrame())
     assert [x.time for x in frames_of(target)] == pytest.approx([tick / 25 for tick in TICKS[name]], abs=0.02)
 
 
@@ -191,7 +191,7 @@ def test_ten_bits_keep_their_levels(layout, restore, tmp_path):
     with av.open(str(path := tmp_path / "a.mp4"), "w") as file:
         file.mux(encode(add_track(file, layout=layout), [ramp] * 3))
     seen = []
-    VideoFile(path).rewrite(tmp_path / "b.mp4", lambda frame: seen.append(frame) or frame)
+    VideoFile(path).rewrite(tmp_path / "b.mp4", EachFrame(lambda frame: seen.append(frame) or frame))
     before, after = frames_of(path)[0], frames_of(tmp_path / "b.mp4")[0]
     np.testing.assert_allclose(seen[0], ramp.astype(int), atol=257)
     assert abs(np.mean(luma(after) - luma(before))) < 0.8  # A fifth of a level of 8 bits.

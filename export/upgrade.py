@@ -1,0 +1,47 @@
+"""Give a bundle of an earlier release the field's graphs, for --smooth, --every, --mask and carried live frames."""
+
+from __future__ import annotations
+
+import argparse
+import logging
+from pathlib import Path
+
+from export.engines.step_engines import add_step_engines
+from export.engines.targets import choose_toolchain
+from runtime.bundle.folder import Bundle, exclusive
+from runtime.errors import BackendError, require, run_command
+
+logger = logging.getLogger("fairweather.export")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m export.upgrade", description=__doc__)
+    parser.add_argument("bundle", type=Path, metavar="BUNDLE", help="it is changed in place; its results stay the same")
+    path = parser.parse_args().bundle
+
+    manifest = Bundle(path).manifest
+    require("build", "cpu")
+    from export.video.adding import add_field
+    from export.video.suitability import describe_video
+
+    with exclusive(path):
+        if manifest.video is None:
+            add_field(path)
+        for flavour in {engine.tensorrt for engine in manifest.graphs[0].engines}:
+            try:
+                toolchain = choose_toolchain("local" if manifest.target == "cpu" else manifest.target, flavour)
+            except BackendError as error:
+                logger.info(f"The field's engines cannot be built here: {error}")
+                continue
+            if toolchain:
+                add_step_engines(path, toolchain)
+
+    bundle = Bundle(path)
+    assert bundle.manifest.video is not None
+    print(f"{path} has the field's graphs\n{describe_video(bundle.manifest.video)}")
+    if not all(engine.step_files for graph in bundle.manifest.graphs for engine in graph.engines):
+        print(f"On each machine that runs its engines, finish it with:\n  {bundle.finishing_command('local')}")
+
+
+if __name__ == "__main__":
+    run_command(main)
