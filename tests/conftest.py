@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import tempfile
@@ -54,7 +55,8 @@ def gpu(monkeypatch, own_cache):
     """A stand-in RTX 3090 with both TensorRTs."""
     from tests.stand_ins import StandInGpu
 
-    return StandInGpu(monkeypatch)
+    yield StandInGpu(monkeypatch)
+    gc.collect()  # Device memory is freed while the stand-in is still there.
 
 
 @pytest.fixture

@@ -157,15 +157,14 @@ class Board:
                     ticket.may_be_carried = False
                     self.changed.notify_all()
         for ticket in self.scheduler.waiting:
-            # A camera's newest frame is still run, however late, where that gives it a fresh field.
-            if ticket.status and (self.is_finished or not (self._keeps_fields and self.scheduler.is_newest(ticket))):
+            if ticket.status and not (self._needs_fields and self.scheduler.is_worth_running_late(ticket)):
                 self.scheduler.withdraw(ticket, now)
                 self.changed.notify_all()
         return soonest
 
     @property
-    def _keeps_fields(self) -> bool:
-        return self.carries_late_frames or self.options.every > 1
+    def _needs_fields(self) -> bool:
+        return not self.is_finished and (self.carries_late_frames or self.options.every > 1)
 
     def _pass_over(self, ticket: Ticket) -> None:
         self.settle(ticket, "clear" if self.feeds[ticket.camera].bypass.is_on else "late")

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
-#: In seconds. Work that was too slow for its deadline is soon thought quick enough to try again.
-_HALF_LIFE = 0.5
+#: In seconds. A figure holds for a while and then decays, so that work which was too slow is soon tried again.
+_HOLDS, _HALF_LIFE = 0.5, 0.25
+#: Ordinary times differ by less than this factor.
+_SPREAD = 1.25
 
 
 class Estimates:
@@ -14,9 +16,9 @@ class Estimates:
         self._known: dict[Hashable, tuple[float, float]] = {}
 
     def add(self, kind: Hashable, seconds: float, now: float) -> None:
-        """A quick time is believed at once. A slow one may be a stall, and counts half."""
+        """A slow time may be a stall, and counts half. One far quicker than the last shows that a stall is over."""
         before, _ = self._known.get(kind, (seconds, now))
-        self._known[kind] = min(seconds, (before + seconds) / 2), now
+        self._known[kind] = min(_SPREAD * seconds, (before + seconds) / 2), now
 
     def last(self, kind: Hashable) -> float:
         """Before any decay. Work that was never timed is taken to be quick."""
@@ -24,4 +26,4 @@ class Estimates:
 
     def of(self, kind: Hashable, now: float) -> float:
         seconds, when = self._known.get(kind, (0, now))
-        return seconds * 0.5 ** (max(0, now - when) / _HALF_LIFE)
+        return seconds * 0.5 ** (max(0, now - when - _HOLDS) / _HALF_LIFE)

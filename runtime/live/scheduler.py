@@ -12,6 +12,8 @@ from runtime.live.estimates import Estimates
 
 #: For how long a camera that lost a frame keeps its turn, in seconds: until the next frame, at 10 Hz or more.
 _TURN_KEPT = 0.11
+#: A frame is started only with this many times its usual time left, unless that is nearly all of the deadline.
+_CAUTION, _NEARLY_ALL = 1.1, 0.95
 
 
 @dataclass(eq=False)
@@ -21,8 +23,8 @@ class Job:
     kind: Hashable
     due: float = math.inf
     started: float | None = None
-    #: Whether it ran beside another, which makes both slower.
-    is_shared: bool = False
+    #: The backend's seconds that it has had. Frames that run together share them.
+    cost: float = 0.0
 
 
 JobType = TypeVar("JobType", bound=Job)
@@ -37,7 +39,7 @@ class Scheduler(Generic[JobType]):
         self._slots: dict[str, deque[JobType]] = {camera: deque() for camera in cameras}
         self._turn_kept_until: dict[str, float] = {}
         self._running: list[JobType] = []
-        self._times = Estimates()
+        self._times, self._charged_until = Estimates(), 0.0
         #: When `start` may give another answer though nothing has come or ended.
         self.ask_again = math.inf
 
@@ -63,22 +65,21 @@ class Scheduler(Generic[JobType]):
 
     def last_start(self, job: JobType, now: float) -> float:
         """From then on, a waiting frame cannot be restored in time."""
-        return job.due - self._times.of((job.kind, False), now)
+        seconds = self._times.of(job.kind, now)
+        return job.due - min(_CAUTION * seconds, max(seconds, _NEARLY_ALL * self._deadline))
 
-    def is_newest(self, job: JobType) -> bool:
-        """Whether it is the last that waits in its slot."""
-        slot = self._slots[job.camera]
-        return bool(slot) and slot[-1] is job
+    def is_worth_running_late(self, job: JobType) -> bool:
+        """For its field: if it is its camera's newest frame, and the next would have no better chance."""
+        return job is self._slots[job.camera][-1] and self._is_too_slow(job)
 
     def withdraw(self, job: JobType, now: float) -> None:
         """Its camera keeps its turn. Else, of cameras that are triggered together, the first would always win."""
-        slot = self._slots[job.camera]
-        if job in slot:
-            slot.remove(job)
-            if self._times.last((job.kind, False)) < self._deadline:
-                self._turn_kept_until[job.camera] = now + _TURN_KEPT
+        self._slots[job.camera].remove(job)
+        if not self._is_too_slow(job):
+            self._turn_kept_until[job.camera] = now + _TURN_KEPT
 
     def start(self, now: float) -> JobType | None:
+        self._charge(now)
         # One that is overdue may hang, so it holds up only its own context.
         others = [job for job in self._running if job.due > now]
         self.ask_again = min((job.due for job in others), default=math.inf)
@@ -86,8 +87,6 @@ class Scheduler(Generic[JobType]):
         if job is None or (others and not self._can_share(job, others, now)):
             return None
         job.started = now
-        for other in others:
-            other.is_shared = job.is_shared = True
         self._running.append(job)
         self._slots[job.camera].popleft()
         self._slots[job.camera] = self._slots.pop(job.camera)  # To the end of the order.
@@ -95,11 +94,11 @@ class Scheduler(Generic[JobType]):
 
     def finish(self, job: JobType, now: float, is_timed: bool = True) -> None:
         """A frame that failed is not timed, since a fault can be far quicker than a result."""
-        assert job.started is not None
+        self._charge(now)
         if job in self._running:
             self._running.remove(job)
             if is_timed:
-                self._times.add((job.kind, job.is_shared), now - job.started, now)
+                self._times.add(job.kind, job.cost, now)
 
     def forget_backend(self) -> None:
         """Another has taken its place, so neither its times nor its frames hold anything up."""
@@ -114,10 +113,21 @@ class Scheduler(Generic[JobType]):
                 return None
         return None
 
+    def _is_too_slow(self, job: JobType) -> bool:
+        return self._times.last(job.kind) > _NEARLY_ALL * self._deadline
+
+    def _charge(self, now: float) -> None:
+        for job in self._running:
+            job.cost += (now - self._charged_until) / len(self._running)
+        self._charged_until = now
+
     def _can_share(self, job: JobType, others: list[JobType], now: float) -> bool:
         """Whether all would end in time if they ran together."""
-        starts = {job: now} | {other: other.started or now for other in others}
-        return all(start + self._times.of((each.kind, True), now) < each.due for each, start in starts.items())
+        work_left = {each: max(0, self._times.last(each.kind) - each.cost) for each in (job, *others)}
+        for each, own in work_left.items():
+            if now + sum(min(own, work) for work in work_left.values()) >= each.due:
+                return False
+        return True
 
     def _end_of_backlog(self, now: float) -> float:
-        return now + sum(self._times.last((job.kind, False)) for job in self.waiting)
+        return now + sum(self._times.last(job.kind) for job in self.waiting)

@@ -21,8 +21,10 @@ from runtime.video.field import Field
 logger = logging.getLogger("fairweather.runtime")
 
 _MOST_THREADS = 6
-#: Work is begun this many times its time before it is due, and so many seconds more.
-_LEAD, _LEAST_LEAD = 1.5, 0.002
+#: Work is begun this many times its time before it is due, and earlier still by a share of the frame's whole time.
+_LEAD, _CARRY_SHARE, _RAW_SHARE = 1.5, 0.25, 0.1
+#: Frames that are due within so many seconds of each other compete for the threads.
+_TOGETHER = 0.005
 
 
 class StandIns:
@@ -101,7 +103,7 @@ class StandIns:
             if board.is_finished and not wanting and all(ticket.status for ticket in board.tickets):
                 return None
             for ticket in wanting:
-                due_with_it = sum(other.due <= ticket.due + _LEAST_LEAD for other in wanting)
+                due_with_it = sum(other.due <= ticket.due + _TOGETHER for other in wanting)
                 when = when_to_begin(ticket, math.ceil(due_with_it / self._threads), now)
                 if when <= now:
                     return ticket
@@ -114,7 +116,7 @@ class StandIns:
             return math.inf
         if now + self._carry_times.of(ticket.kind, now) >= ticket.due:
             return math.inf
-        return now if ticket.status else ticket.due - _LEAD * rounds * self._carry_times.last(ticket.kind) - _LEAST_LEAD
+        return now if ticket.status else _before_due(ticket, rounds * self._carry_times.last(ticket.kind), _CARRY_SHARE)
 
     def _when_to_make_raw(self, ticket: Ticket, rounds: int, now: float) -> float:
         if (
@@ -129,7 +131,7 @@ class StandIns:
             return math.inf
         if ticket.status and not ticket.may_yet_be_carried and not self._is_raw_on_gpu(ticket):
             return now
-        return ticket.due - _LEAD * rounds * self._raw_times.last(ticket.kind) - _LEAST_LEAD
+        return _before_due(ticket, rounds * self._raw_times.last(ticket.kind), _RAW_SHARE)
 
     def _field_for(self, ticket: Ticket) -> Field | None:
         kept = self._board.feeds[ticket.camera].kept
@@ -143,3 +145,7 @@ class StandIns:
         """A device frame is made raw by carrying a field that changes nothing, so that it stays on the GPU."""
         can_carry = ticket.carrying != "over" and self._board.contexts[0].field_runner is not None
         return ticket.shot.is_on_device and can_carry and bool(ticket.status) and not ticket.may_yet_be_carried
+
+
+def _before_due(ticket: Ticket, work: float, share: float) -> float:
+    return ticket.submitted + (1 - share) * (ticket.due - ticket.submitted) - _LEAD * work

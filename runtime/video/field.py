@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 Field = NDArray[np.float32]
 
 #: In levels squared. Where a picture varies by less than this, it says little of the gain.
-_FLAT_TILE, _FLAT_FRAME = 20, 4
+_FLAT_TILE, _FLAT_DETAIL, _FLAT_SHAPES = 20, 1, 25
 
 
 def fit_field(moments: NDArray[np.float32]) -> Field:
@@ -21,12 +21,14 @@ def fit_field(moments: NDArray[np.float32]) -> Field:
     So a field lowers contrast only as far as the network does to both the fine detail and the broad shapes.
     """
     level, change, square, product = tiles = moments.astype(np.float64)
-    detail_gain = _mean(product - level * change) / (_mean(square - level**2) + _FLAT_FRAME)
-    shape_variance = _mean(level**2) - _mean(level) ** 2
-    shape_gain = (_mean(level * change) - _mean(level) * _mean(change)) / (shape_variance + _FLAT_FRAME)
+    near_level, near_change, near_square, near_product = _mean_of_neighbours(tiles)
+
+    detail_gain = _mean(product - level * change) / (_mean(square - level**2) + _FLAT_DETAIL)
+    shape_variance = _mean(near_level**2) - _mean(near_level) ** 2
+    shape_covariance = _mean(near_level * near_change) - _mean(near_level) * _mean(near_change)
+    shape_gain = shape_covariance * shape_variance / (shape_variance**2 + _FLAT_SHAPES**2)
     agreed_gain = np.median([detail_gain, shape_gain, np.zeros_like(shape_gain)], axis=0)
 
-    near_level, near_change, near_square, near_product = _mean_of_neighbours(tiles)
     variance, covariance = near_square - near_level**2, near_product - near_level * near_change
     gain = (covariance + _FLAT_TILE * agreed_gain) / (variance + _FLAT_TILE)
     gain = np.maximum(gain, np.minimum(agreed_gain, 0))

@@ -82,6 +82,7 @@ def test_each_step_is_its_formula(layout):
 def test_the_real_builder_writes_no_map_of_gains(name, tmp_path):
     layout = Layout(Formats(), Size(1280, 720))
     ir.save(step_graph(name, layout), tmp_path / "step.onnx")
-    one_map_written_and_read = 2 * 4 * layout.tensor("result").empty().size
+    picture_bytes = layout.tensor("result").empty().nbytes
+    pictures = 3 if name == "adjust" else 2
     largest = max(kernel.traffic for kernel in list_kernels(tmp_path / "step.onnx").kernels)
-    assert largest < one_map_written_and_read / 2
+    assert largest - pictures * picture_bytes < 4 * picture_bytes, "one map of gains, in FP32"

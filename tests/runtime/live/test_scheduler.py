@@ -22,21 +22,21 @@ def frames(phases, work, seconds=12, periods=None, jitter=0.0):
     return [(time, camera, work(camera, time) * (1 + rng.uniform(-jitter, jitter))) for time, camera in arrivals]
 
 
-def simulate(arrivals, deadline, carries, in_flight=1, is_shared=True):
+def simulate(arrivals, deadline, carries, in_flight=1):
     """The arrivals that end in time, and for each camera the arrival and the end of all that are run.
 
-    Frames that run together share the backend, or else each has all of it.
+    Frames that run together share the backend.
     """
     scheduler = Scheduler({str(camera) for _, camera, _ in arrivals}, deadline, queue_size=2)
     coming, arrival_of, left, now = arrivals[::-1], {}, {}, 0.0
     in_time, runs = [], defaultdict(list)
     while True:
         for job in scheduler.waiting:
-            if now >= scheduler.last_start(job, now) and not (carries and scheduler.is_newest(job)):
+            if now >= scheduler.last_start(job, now) and not (carries and scheduler.is_worth_running_late(job)):
                 scheduler.withdraw(job, now)
         while len(left) < in_flight and (job := scheduler.start(now)):
             left[job] = arrival_of[job][2]
-        slowness = len(left) if is_shared and left else 1
+        slowness = len(left) or 1
         events = [now + slowness * min(left.values(), default=math.inf), coming[-1][0] if coming else math.inf]
         then = min(*events, scheduler.ask_again if scheduler.ask_again > now else math.inf)
         if math.isinf(then):
@@ -71,7 +71,9 @@ def test_under_overload_each_cameras_field_is_renewed_once_a_round(cameras, spre
     arrivals = frames(spread * np.arange(cameras) / cameras, lambda *_: seconds, seconds=5, jitter=jitter)
     _, runs = simulate(arrivals, slack * seconds, carries=True, in_flight=in_flight)
     # A field is oldest just before the next one comes. It waited for its turn, was run, and served for a round.
-    longest = max(PERIOD, slack * seconds) + (cameras + 2 * in_flight - 1) * seconds * (1 + jitter) + 0.001
+    # A turn may wait for its camera's next frame, where that can be restored in time and the last one cannot.
+    turn = seconds * (1 + jitter) + (max(0, PERIOD - (slack - 1 - jitter) * seconds) if slack > 0.95 else 0)
+    longest = max(PERIOD, slack * seconds) + (cameras + 2 * in_flight - 1) * turn + 0.001
     assert len(runs) == cameras
     for arrivals_and_ends in runs.values():
         arrived, ended = np.array(arrivals_and_ends).T
@@ -109,9 +111,10 @@ def test_two_frames_that_come_together_are_both_restored_if_there_is_time():
     assert len(simulate(sorted(arrivals), 0.05, carries=True)[0]) == len(arrivals)
 
 
-def test_a_backend_that_can_run_two_at_once_does():
-    arrivals = frames([0], lambda *_: 0.045, jitter=0.05)
-    assert len(simulate(arrivals, 0.05, carries=True, in_flight=2, is_shared=False)[0]) == len(arrivals)
+@pytest.mark.parametrize("in_flight", [1, 2])
+def test_a_backend_a_little_slower_than_the_camera_restores_at_least_every_other_frame(in_flight):
+    arrivals = frames([0], lambda *_: 0.0405, jitter=0.11)
+    assert len(simulate(arrivals, 0.05, True, in_flight)[0]) >= len(arrivals) / 2 - 2
 
 
 @pytest.mark.parametrize("carries", [False, True])

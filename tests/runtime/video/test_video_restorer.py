@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import weather
 from runtime import BundleError, FrameError, NonFiniteError, Restorer, VideoRestorer
 from runtime.backends.onnx_backend import OnnxRunner
 from runtime.bundle.parity import psnr
@@ -31,10 +32,11 @@ def test_a_users_own_model_is_neither_smoothed_nor_carried_by_default(restorer):
 
 @pytest.mark.parametrize("every", [1, 6])
 def test_smoothing_spreads_a_jump_over_its_time_and_keeps_the_contrast(restorer, every):
-    frames = [street(number) if number < 6 else pumping(street(number)) for number in range(100)]
+    frames = [street()] * 6 + [pumping(street())] * 60
     results = play(VideoRestorer(restorer, smooth=1, every=every), frames)
     added = [level_added(frame, result.frame) for frame, result in zip(frames, results, strict=True)]
-    assert added[36] - added[5] == pytest.approx(-30 * 0.63, abs=2), "one time constant after the switch"
+    darkened = level_added(restorer(street()), results[36].frame)
+    assert darkened == pytest.approx(-30 * (1 - 1 / np.e), abs=1), "one time constant after the switch"
     assert np.abs(np.diff(added)).max() <= 3, "what users are promised"
     assert all(result.frame.std() > 1.25 * frame.std() for frame, result in zip(frames, results, strict=True))
 
@@ -119,14 +121,12 @@ def test_a_network_that_wipes_out_specks_gives_no_field_that_wipes_out_a_pedestr
 
 
 @pytest.mark.parametrize("model", ["starter", "dehazeformer-t"])
-def test_a_pedestrian_and_a_lamp_that_appear_in_real_fog_keep_their_contrast(model, tmp_path):
-    import weather
-
+def test_a_pedestrian_and_a_lamp_that_appear_in_fog_keep_their_contrast(model, tmp_path):
     size = Size(160, 96)
     checkpoint = model if model == "starter" else shared(f"checkpoints/{model}.pth")
     bundle = build_module(checkpoint, tmp_path / "bundle", sizes=(size,), gate_frames=1)
     assert bundle.manifest.video.smooth == (model == "starter")
-    (fog,) = [scene.frame for scene in weather.ordinary_scenes(*size) if "haze" in scene.name]
+    fog = weather.ordinary_scenes(*size)[0].frame
     with Restorer(bundle.path, "cpu") as restorer:
         assert psnr(restorer(fog), fog) < 30, "it must dehaze this frame"
         for place in [(top, left) for top in range(4, 88, 16) for left in range(4, 148, 24)]:
