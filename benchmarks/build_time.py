@@ -5,13 +5,12 @@ from __future__ import annotations
 import argparse
 import json
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 from pathlib import Path
 
 from benchmarks.arguments import SOURCE_HELP
 from benchmarks.report.machine import save_results
 from benchmarks.timing.whole_build import time_build
+from export.child_process import USER_ERRORS, run_in_child
 from export.request.request import CHOICES, DEFAULT_GATE_FRAMES
 from runtime.errors import run_command
 from runtime.frames import parse_size
@@ -28,7 +27,8 @@ def main() -> None:
     parser.add_argument("--out", type=Path, metavar="DIR", help="keep the bundle here")
     parser.add_argument("--json", type=Path, metavar="FILE")
     options = vars(parser.parse_args())
-    models, json_file, sizes = options.pop("models"), options.pop("json"), (parse_size(options.pop("size")),)
+    models, json_file = options.pop("models"), options.pop("json")
+    options["sizes"] = (parse_size(options.pop("size")),)
     if options["out"] and len(models) > 1:
         parser.error("--out keeps one bundle; give one model with it")
 
@@ -36,9 +36,9 @@ def main() -> None:
 
     results = []
     for model, label in labels_apart(models).items():
-        # A process each, since a peak of memory never falls again.
-        with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1, get_context("spawn")) as process:
-            figures = process.submit(time_build, model, Path(folder), sizes=sizes, **options).result()
+        # Each build has its own process, since a process's peak of memory never falls again.
+        with tempfile.TemporaryDirectory() as folder:
+            figures = run_in_child(time_build, model, Path(folder), options, reraise=USER_ERRORS)
         results.append({"model": label, **figures})
         save_results(json_file, results)
         print(json.dumps(results[-1]), flush=True)

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import argparse
 import json
-import multiprocessing
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from benchmarks.report.machine import save_results
+from export.child_process import USER_ERRORS, run_in_child
 from runtime.arguments import add_topic_argument
 from runtime.errors import run_command
 
@@ -24,14 +23,15 @@ def main() -> None:
 
     from benchmarks.timing import runtime_checks as checks
 
-    # The soak has a process without PyTorch, as a vehicle does: beside PyTorch's memory, a leak would look small.
-    with tempfile.TemporaryDirectory() as name, ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as vehicle:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
         results = {
             "import_seconds": checks.import_seconds(),
-            "soak": vehicle.submit(checks.soak, checks.small_bundle(Path(name), checks.SMALL)).result(),
-            "overhead": checks.overhead(checks.small_bundle(Path(name), checks.HD)),
-            "video": args.video and checks.streaming(args.video, Path(name), ()),
-            "recordings": [row for x in args.recording for row in checks.streaming(x, Path(name), args.topic)],
+            # The soak has a process without PyTorch, as a vehicle does: beside its memory, a leak would look small.
+            "soak": run_in_child(checks.soak, checks.small_bundle(folder, checks.SMALL), reraise=USER_ERRORS),
+            "overhead": checks.overhead(checks.small_bundle(folder, checks.HD)),
+            "video": args.video and checks.streaming(args.video, folder, ()),
+            "recordings": [row for path in args.recording for row in checks.streaming(path, folder, args.topic)],
         }
     save_results(args.json, results)
     print(json.dumps(results, indent=1))

@@ -1,26 +1,25 @@
-"""The list of checks, and running each in a process of its own: a CUDA fault spoils all that follows it in one."""
+"""The list of checks, and running each in its own process, since a CUDA fault breaks all later calls of a process."""
 
 from __future__ import annotations
 
 import json
 import os
-import signal
+import pkgutil
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from itertools import product
 from pathlib import Path
 from typing import Any
 
-from export.code_hash import ROOT
+from export.child_process import ChildCrash, ChildTimeout, run_in_child
 from runtime.backends.table import TENSORRTS
 from runtime.errors import EXTRAS
 
+#: How many characters from the end of a failed check's standard error go into the report.
 _ERRORS_KEPT = 3000
 _CUDA = ("numpy", "torch", "cuda.bindings")
 _BUILD = tuple(module for module, extra in EXTRAS.items() if extra in ("build", "cpu"))
@@ -42,7 +41,7 @@ class Skipped(Exception):
 
 
 def all_checks(bundle: Path | None = None, models: Sequence[Path] = ()) -> list[Check]:
-    """The quickest and the most telling first. `models` are a kit's; with none and no bundle, the starter is built."""
+    """The quickest and most useful first. `models` are a kit's; with none and no bundle, the starter is built."""
     bundles = {folder.name: folder / "bundle" for folder in models}
     if bundle:
         bundles["Your bundle"] = bundle
@@ -81,35 +80,40 @@ def _is_installed(module: str) -> bool:
 
 def run_check(check: Check, seconds: float) -> dict[str, Any]:
     """Its status is "passed", "failed" or "skipped"."""
-    if missing := [module for module in check.needs if not _is_installed(module)]:
+    missing = [module for module in check.needs if not _is_installed(module)]
+    if missing:
         return {"status": "skipped", "detail": f"not installed: {', '.join(missing)}"}
     if seconds < 1:
         return {"status": "skipped", "detail": "no time was left"}
-    start, command = time.monotonic(), [sys.executable, "-m", "benchmarks.gpu.worker", check.function, *check.arguments]
-    with tempfile.TemporaryDirectory() as folder:
-        answer = Path(folder, "answer.json")
-        environment = {**os.environ, "TMPDIR": folder, "FAIRWEATHER_CACHE": folder}
-        # In a session of its own, so that a builder which it started ends with it.
-        with subprocess.Popen(
-            [*command, answer],
-            cwd=ROOT,
-            env=environment,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.PIPE,
-            start_new_session=True,
-        ) as worker:
-            try:
-                errors = worker.communicate(timeout=seconds)[1].decode(errors="replace")
-            except subprocess.TimeoutExpired:
-                return {"status": "skipped", "detail": f"stopped unfinished after {seconds:.0f} s"}
-            finally:
-                with suppress(ProcessLookupError):
-                    os.killpg(worker.pid, signal.SIGKILL)
-        if worker.returncode == 0 and answer.exists():
-            found = json.loads(answer.read_text())
-        else:
-            found = {"status": "failed", "detail": f"status {worker.returncode}: {errors[-_ERRORS_KEPT:]}"}
-    return {**found, "seconds": round(time.monotonic() - start)}
+    start = time.monotonic()
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+", errors="replace") as errors:
+        try:
+            figures = run_in_child(
+                _call_by_name,
+                check,
+                timeout=seconds,
+                reraise=(Skipped,),
+                grace=0,
+                start_new_session=True,  # So that a builder which it started ends with it.
+                env={**os.environ, "TMPDIR": folder, "FAIRWEATHER_CACHE": folder},
+                stdout=subprocess.DEVNULL,
+                stderr=errors,
+            )
+            outcome = {"status": "passed", "figures": figures}
+        except Skipped as reason:
+            outcome = {"status": "skipped", "detail": str(reason)}
+        except ChildCrash as crash:
+            errors.seek(0)
+            outcome = {"status": "failed", "detail": f"status {crash.status}: {errors.read()[-_ERRORS_KEPT:]}"}
+        except ChildTimeout:
+            return {"status": "skipped", "detail": f"stopped unfinished after {seconds:.0f} s"}
+    return {**outcome, "seconds": round(time.monotonic() - start)}
+
+
+def _call_by_name(check: Check) -> Any:
+    """Its figures pass through JSON here, so that one which the report cannot hold fails only this check."""
+    figures = pkgutil.resolve_name(check.function)(*check.arguments)
+    return json.loads(json.dumps(figures))
 
 
 def require_torch_cuda() -> None:

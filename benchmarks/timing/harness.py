@@ -1,37 +1,41 @@
-"""Timing cases in turns, each in a process of its own: one that runs out of memory takes no other with it."""
+"""Timing cases in turns. Each has its own process, so one that runs out of memory does not end the others."""
 
 from __future__ import annotations
 
-import importlib
-import multiprocessing
+import pkgutil
 import re
 import signal
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
 import psutil
 from tqdm import tqdm
 
+from export.child_process import ChildCrash, ChildProcess, ChildTimeout
 from runtime.backends import devices
 from runtime.backends.checks import MOST_RUNS, percentiles
 from runtime.frames import Frame
 
 OUT_OF_MEMORY = "ran out of memory"
-#: In seconds.
-_LONGEST_OPENING, _LONGEST_CLOSING, _TURN = 3600, 5, 0.25
+#: The openers go by name, so that each process imports only its own backend.
+TORCH, ONNX = "benchmarks.timing.torch_runs:open_torch", "benchmarks.timing.runs:open_onnx"
+NEW_ENGINE, BUNDLES_ENGINE = "benchmarks.timing.runs:open_new_engine", "benchmarks.timing.runs:open_bundles_engine"
+#: In seconds. Opening a case can include building its engine.
+_LONGEST_CALL, _LONGEST_TURN = 3600, 0.25
 _WARM_UPS = 2
+
+#: Restores one frame, and gives the seconds of the compute alone and from host frame to host frame.
+Run = Callable[[], tuple[float, float]]
 
 
 @dataclass(eq=False)
 class Case:
     name: str
-    #: The function that opens it, as "module:name", and what that takes after the frame and the threads.
+    #: The function that opens it, as "module:name". It is given the frame, the number of threads and `arguments`.
     opener: str = ""
     arguments: tuple[Any, ...] = ()
     #: Why it is absent, or how it failed.
@@ -55,12 +59,13 @@ class Case:
         if self.reason:
             return {"case": self.name, "note": self.reason}
         compute, whole = (percentiles(times) for times in zip(*self.runs, strict=True))
+        frame_times = [1000 * seconds for _, seconds in self.runs]
         return {
             "case": self.name,
             "compute_ms": compute["p50"],
             "frame_ms": whole["p50"],
             "p99_ms": whole["p99"],
-            "range_ms": "{:.5g} to {:.5g}".format(*1000 * np.quantile(np.array(self.runs)[:, 1], [0, 1])),
+            "range_ms": f"{min(frame_times):.5g} to {max(frame_times):.5g}",
             "fps": float(f"{1000 / whole['p50']:.3g}"),
             "runs": len(self.runs),
             "peak_mb": self.peak_mb,
@@ -73,71 +78,85 @@ def failure(error: BaseException) -> str:
     return "failed: " + (str(error).strip().partition("\n")[0] or type(error).__name__)
 
 
-def _serve(parent: Connection, case: Case, frame: Frame, threads: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+class _CaseFailed(Exception):
+    """Its message is the note of the case's row."""
+
+
+#: In a case's process, the run that `_open` made.
+_run: Run
+
+
+def _open(case: Case, frame: Frame, threads: int) -> None:
+    global _run
     with suppress(OSError):
-        Path("/proc/self/oom_score_adj").write_text("1000")  # The kernel takes this process before any other.
+        Path("/proc/self/oom_score_adj").write_text("1000")  # Short of memory, the kernel kills this process first.
+    _run = pkgutil.resolve_name(case.opener)(frame, threads, *case.arguments)
+    with suppress(OSError):
+        Path("/proc/self/clear_refs").write_text("5")  # Reset the peak, which may be a compiler's.
+
+
+def _run_for(seconds: float) -> tuple[list[tuple[float, float]], int]:
+    """At least one run. Also gives the process's peak of memory, in MB."""
+    start = time.perf_counter()
+    runs = [_run()]
+    while time.perf_counter() - start < seconds and len(runs) < MOST_RUNS // 10:
+        runs.append(_run())
+    (peak_kb,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+    return runs, int(peak_kb) // 1000
+
+
+def _with_short_errors(function: Callable[..., Any], *arguments: Any) -> Any:
     try:
-        module, name = case.opener.split(":")
-        run = getattr(importlib.import_module(module), name)(frame, threads, *case.arguments)
-        with suppress(OSError):
-            Path("/proc/self/clear_refs").write_text("5")  # Reset the peak, which may be a compiler's.
-        parent.send(None)
-        while (seconds := parent.recv()) is not None:
-            start, runs = time.perf_counter(), [run()]
-            while time.perf_counter() - start < seconds and len(runs) < MOST_RUNS // 10:
-                runs.append(run())
-            parent.send((runs, int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) // 1000))
+        return function(*arguments)
     except Exception as error:  # Whatever a backend raises, the other cases go on.
         lacks_memory = isinstance(error, MemoryError) or re.search("out of memory|allocate|bad_alloc", str(error))
-        parent.send(OUT_OF_MEMORY if lacks_memory else failure(error))
+        raise _CaseFailed(OUT_OF_MEMORY if lacks_memory else failure(error)) from None
 
 
 class _Worker:
-    def __init__(self, case: Case, frame: Frame, threads: int) -> None:
-        self.case, self.spent, context = case, 0.0, multiprocessing.get_context("spawn")
-        self._pipe, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(theirs, case, frame, threads))
-        self._process.start()
-        theirs.close()
+    """A case's process, as the parent sees it. A failure becomes the case's reason, and closes the process."""
 
-    def answer(self) -> Any:
+    def __init__(self, case: Case) -> None:
+        self.case = case
+        self.seconds_spent = 0.0
+        self.process = ChildProcess(reraise=(_CaseFailed,))
+
+    def _call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         try:
-            answer = self._pipe.recv() if self._pipe.poll(_LONGEST_OPENING) else f"took over {_LONGEST_OPENING} s"
-        except (EOFError, ConnectionError):
-            self._process.join()
-            status = self._process.exitcode
-            answer = OUT_OF_MEMORY if status == -signal.SIGKILL else f"failed: its process ended with status {status}"
-        if isinstance(answer, str):
-            self.case.reason = answer
-            self.close()
-        return answer
+            return self.process.call(_with_short_errors, function, *arguments, timeout=_LONGEST_CALL)
+        except _CaseFailed as error:
+            self.case.reason = str(error)
+        except ChildTimeout:
+            self.case.reason = f"took over {_LONGEST_CALL} s"
+        except ChildCrash as crash:
+            was_killed = crash.status == -signal.SIGKILL
+            self.case.reason = OUT_OF_MEMORY if was_killed else f"failed: its process ended with status {crash.status}"
+        self.process.close()
+        return None
 
-    def turn(self, seconds: float) -> list[tuple[float, float]]:
-        if self.case.reason:
-            return []
-        with suppress(ConnectionError):
-            self._pipe.send(seconds)
-        if isinstance(answer := self.answer(), str):
+    def run_for(self, seconds: float) -> list[tuple[float, float]]:
+        answer = None if self.case.reason else self._call(_run_for, seconds)
+        if answer is None:
             return []
         runs, self.case.peak_mb = answer
         return runs
 
-    def warm_up(self, budget: float) -> None:
-        self.answer()
-        for index in range(_WARM_UPS):
-            runs = self.turn(0)
-            if index == 0 and runs and runs[0][1] > budget:
-                self.case.runs, self.spent = runs, runs[0][1]
-                self.case.notes.append("one cold run, longer than the budget")
-                return
+    def record(self, runs: list[tuple[float, float]]) -> None:
+        self.case.runs += runs
+        self.seconds_spent += sum(whole for _, whole in runs)
 
-    def close(self) -> None:
-        with suppress(ConnectionError):
-            self._pipe.send(None)
-        self._process.join(_LONGEST_CLOSING)
-        self._process.kill()
-        self._process.join()
+    def warm_up(self, frame: Frame, threads: int, budget: float) -> None:
+        self._call(_open, self.case, frame, threads)
+        cold_runs = self.run_for(0)
+        if any(whole > budget for _, whole in cold_runs):
+            self.record(cold_runs)
+            self.case.notes.append("one cold run, longer than the budget")
+            return
+        for _ in range(_WARM_UPS - 1):
+            self.run_for(0)
+
+    def needs_a_turn(self, budget: float) -> bool:
+        return not self.case.reason and self.seconds_spent < budget and len(self.case.runs) < MOST_RUNS
 
 
 def _free_gpu_mb() -> int | None:
@@ -152,41 +171,46 @@ def _free_gpu_mb() -> int | None:
 
 
 def _take_turns(workers: list[_Worker], budget: float, progress: tqdm) -> None:
-    while live := [w for w in workers if not w.case.reason and w.spent < budget and len(w.case.runs) < MOST_RUNS]:
-        for worker in live:
-            progress.set_description(f"Timing {worker.case.name}")
-            worker.case.runs += (runs := worker.turn(min(_TURN, budget / 3)))
-            worker.spent += sum(whole for _, whole in runs)
+    """Times them all, then closes them and empties the list."""
+    while any(worker.needs_a_turn(budget) for worker in workers):
+        for worker in workers:
+            if worker.needs_a_turn(budget):
+                progress.set_description(f"Timing {worker.case.name}")
+                worker.record(worker.run_for(min(_LONGEST_TURN, budget / 3)))
     while workers:
-        workers.pop().close()
+        workers.pop().process.close()
 
 
 def time_cases(cases: Sequence[Case], frames: Sequence[Frame], threads: int, budget: float) -> None:
     """Fills in each case, on its frame. Those that do not fit in memory together are timed in groups, and say so."""
-    pending, workers, groups = [case for case in cases if not case.reason], list[_Worker](), 1
-    crowded, frame_of = set[Case](), dict(zip(cases, frames, strict=True))
+    pending = {case: frame for case, frame in zip(cases, frames, strict=True) if not case.reason}
+    workers: list[_Worker] = []
+    shared_memory: set[Case] = set()  # The cases that were open at the same time as another.
+    is_first_group = True
     try:
         with tqdm(total=len(pending), unit="case", leave=False) as progress:
-            for case in pending:
-                largest = max((worker.case.peak_mb or 0 for worker in workers), default=0)
-                if workers and psutil.virtual_memory().available / 1e6 < 1.5 * largest:
+            for case, frame in pending.items():
+                largest_mb = max((worker.case.peak_mb or 0 for worker in workers), default=0)
+                if psutil.virtual_memory().available / 1e6 < 1.5 * largest_mb:
                     _take_turns(workers, budget, progress)
-                    groups += 1
-                if groups > 1:
+                    is_first_group = False
+                if not is_first_group:
                     case.notes.append("not interleaved with the first cases, for lack of memory")
                 progress.set_description(f"Opening {case.name}")
-                crowded |= {case, *(worker.case for worker in workers)} if workers else set()
-                free, worker = _free_gpu_mb(), _Worker(case, frame_of[case], threads)
-                workers.append(worker)
-                worker.warm_up(budget)
-                case.gpu_mb = None if free is None else free - (_free_gpu_mb() or 0)
-                if case.reason or worker.spent:
-                    workers.pop().close()
+                free_mb = _free_gpu_mb()
+                workers.append(_Worker(case))
+                if len(workers) > 1:
+                    shared_memory.update(worker.case for worker in workers)
+                workers[-1].warm_up(frame, threads, budget)
+                case.gpu_mb = None if free_mb is None else free_mb - (_free_gpu_mb() or 0)
+                if not workers[-1].needs_a_turn(budget):
+                    workers.pop().process.close()
                 progress.update()
             _take_turns(workers, budget, progress)
     finally:
         for worker in workers:
-            worker.close()
-    for case in (case for case in pending if case.reason == OUT_OF_MEMORY and case in crowded):
-        case.reason, case.runs, case.notes = "", [], ["timed alone, for lack of memory"]
-        time_cases([case], [frame_of[case]], threads, budget)
+            worker.process.close()
+    for case, frame in pending.items():
+        if case.reason == OUT_OF_MEMORY and case in shared_memory:
+            case.reason, case.runs, case.notes = "", [], ["timed alone, for lack of memory"]
+            time_cases([case], [frame], threads, budget)

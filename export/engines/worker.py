@@ -1,29 +1,31 @@
 """Builds one engine, and prints the builder's errors and its list of kernels.
 
-It has its own process: Polygraphy chooses its TensorRT once, and a builder can abort.
+It runs in a child process, because Polygraphy chooses its TensorRT once and because a builder can abort.
 """
 
 from __future__ import annotations
 
-import sys
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
+from export.engines.targets import Toolchain
 
-def build_engine(graph: str, flavour: str, compute_capability: str, on_this_gpu: bool, aux_streams: bool) -> bytes:
+
+def write_engine(graph: Path, engine: Path, toolchain: Toolchain, aux_streams: bool) -> None:
     from polygraphy.backend import trt as loaders
     from polygraphy.logger import G_LOGGER
 
     G_LOGGER.module_severity, G_LOGGER.colors = G_LOGGER.ERROR, False
     tensorrt = loaders.lazy_import_trt()
     loaders.util.TRT_LOGGER = _printing_logger(tensorrt)
-    builder, network, parser = loaders.network_from_onnx_path(graph, strongly_typed=True)
+    builder, network, parser = loaders.network_from_onnx_path(str(graph), strongly_typed=True)
     _narrow_sort_indices(network, tensorrt)
-    if flavour == "rtx":
+    if toolchain.flavour == "rtx":
         from polygraphy.backend.tensorrt_rtx import CreateConfigRTX
 
-        capabilities = None if on_this_gpu else [tuple(map(int, compute_capability.split(".")))]
+        on_this_gpu = toolchain.gpu is not None
+        capabilities = None if on_this_gpu else [tuple(map(int, toolchain.compute_capability.split(".")))]
         config = CreateConfigRTX(use_gpu=on_this_gpu, compute_capabilities=capabilities)(builder, network)
         config.set_flag(tensorrt.BuilderFlag.REQUIRE_USER_ALLOCATION)  # Or it cannot be captured in a CUDA graph.
     else:
@@ -35,7 +37,7 @@ def build_engine(graph: str, flavour: str, compute_capability: str, on_this_gpu:
         config.set_flag(tensorrt.BuilderFlag.STRICT_NANS)
     if not aux_streams:
         config.max_aux_streams = 0
-    return bytes(loaders.engine_bytes_from_network((builder, network, parser), config))
+    engine.write_bytes(bytes(loaders.engine_bytes_from_network((builder, network, parser), config)))
 
 
 def _printing_logger(tensorrt: Any) -> Any:
@@ -56,7 +58,8 @@ def _narrow_sort_indices(network: Any, tensorrt: Any) -> None:
     readers = defaultdict(set)
     for layer in layers:
         for index in range(layer.num_inputs):
-            if (tensor := layer.get_input(index)) is not None:
+            tensor = layer.get_input(index)
+            if tensor is not None:
                 readers[tensor.name].add((layer.type, index))
     for layer in layers:
         if layer.type != kinds.TOPK:
@@ -66,10 +69,3 @@ def _narrow_sort_indices(network: Any, tensorrt: Any) -> None:
             layer.__class__ = tensorrt.ITopKLayer
             layer.indices_type = tensorrt.int32
             layer.set_input(0, layer.get_input(0))  # Makes it work out its output types again.
-
-
-if __name__ == "__main__":
-    graph, engine, flavour, capability, place, streams = sys.argv[1:]
-    Path(engine).write_bytes(
-        build_engine(graph, flavour, capability, on_this_gpu=place == "gpu", aux_streams=streams == "many")
-    )

@@ -20,7 +20,8 @@ from tests.stand_ins import like
 @pytest.mark.skipif(not devices.find_gpus(), reason="there is no GPU")
 @pytest.mark.parametrize("check", all_checks(), ids=lambda check: check.name)
 def test_on_a_real_gpu(check):
-    if (found := run_check(check, 600))["status"] == "skipped":
+    found = run_check(check, 600)
+    if found["status"] == "skipped":
         pytest.skip(found["detail"])
     assert found["status"] == "passed", found["detail"]
 
@@ -55,7 +56,7 @@ def test_the_cuda_checks_and_the_forms_need_only_pytorch_numpy_and_the_bindings(
     ]
     code = (
         f"import sys; sys.modules.update(dict.fromkeys({absent}))\n"
-        "import benchmarks.gpu_check, benchmarks.gpu.worker, benchmarks.gpu.cuda_code\n"
+        "import benchmarks.gpu_check, benchmarks.gpu.cuda_code\n"
         "from benchmarks.gpu.forms import half_form, networks, torch\n"
         "image = torch.rand(1, 3, 32, 32).half()\n"
         "print(list(half_form(networks.PRESETS['aodnet']().eval(), image)(image).shape))"
@@ -104,7 +105,8 @@ def test_the_convolution_must_give_its_result(gain, is_right, gpu, monkeypatch):
 
 
 def test_the_engine_check_chooses_and_verifies_on_a_copy(building_gpu, red_halver):
-    before = snapshot(bundle := red_halver(target="orin"))
+    bundle = red_halver(target="orin")
+    before = snapshot(bundle)
     found = json.loads(json.dumps(engines.choose_and_verify("classic", str(bundle))))
     assert any("(chosen)" in line for line in found["choice"]) and found["backend"]["name"] == "tensorrt"
     assert snapshot(bundle) == before

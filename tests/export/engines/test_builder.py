@@ -52,7 +52,7 @@ def test_a_bundle_is_finished_without_torch_or_onnx(bundle, tmp_path):
         f"print(*sys.orig_argv, file=open({str(tmp_path / 'started')!r}, 'a'))\n"
     )
     succeeds(command("export.build_engine", bundle, "--target", "rtx3090", path=[tmp_path]))
-    assert "-m export.engines.worker" in (tmp_path / "started").read_text()
+    assert "export.child_process" in (tmp_path / "started").read_text()
     (engine,) = Bundle(bundle).manifest.graphs[0].engines
     assert Bundle(bundle).file(engine.file).stat().st_size > 1000
 
@@ -81,7 +81,8 @@ def test_a_builder_that_aborts_leaves_the_bundle_as_it_was(bundle, board, monkey
 
 def test_a_truncated_engine_is_built_again(bundle):
     finish_bundle(bundle, "rtx3090", "rtx")
-    (engine := next(bundle.glob("*.engine"))).write_bytes(b"")
+    engine = next(bundle.glob("*.engine"))
+    engine.write_bytes(b"")
     assert "Built" in finish_bundle(bundle, "rtx3090", "rtx") and Bundle(bundle).is_intact(engine.name)
     assert "Up to date" in finish_bundle(bundle, "rtx3090", "rtx")
 
