@@ -10,12 +10,12 @@ from export.sources.wrapper import copy_of
 from networks.layers.histogram_attention import HistogramAttention, Unsort
 from training.losses import rmse
 
-#: As many pixels as a few lamps have.
+#: The loss includes the mean error of this many worst pixels, which is about as many as a few lamps have.
 _WORST_PIXELS = 32
 
 
 class _CoarseAttention(HistogramAttention):
-    """The deployed form copies its weights and takes one frame. This shares them, and takes a batch."""
+    """Histogram attention with the coarse sorts. Unlike the deployed form, it shares its weights and takes a batch."""
 
     def __init__(self, source: HistogramAttention) -> None:
         super().__init__(source.qkv.in_channels, source.heads)
@@ -30,7 +30,7 @@ class _CoarseAttention(HistogramAttention):
 
 
 class WithCoarseTwin(nn.Module):
-    """Gives the network's result, and its result with the strides that it has on a frame of so many pixels."""
+    """Gives the network's result, and that of its coarse lowering as deployed on a frame of `pixels` pixels."""
 
     def __init__(self, network: nn.Module, pixels: int) -> None:
         super().__init__()
@@ -47,7 +47,9 @@ class WithCoarseTwin(nn.Module):
 
 
 def disagreement(restored: Tensor, coarse: Tensor) -> Tensor:
-    """In the gate's kinds of measure: over all pixels, over their means, and at the worst of them."""
-    a, b = restored.clamp(0, 1), coarse.clamp(0, 1)
-    worst = (a - b).abs().mean(1).flatten(1).topk(_WORST_PIXELS).values.mean()
-    return rmse(a, b, 1e-6) + rmse(F.avg_pool2d(a, 8), F.avg_pool2d(b, 8), 1e-6) + 0.1 * worst
+    """How far apart the two results are, much as the gate measures it: overall, in 8x8 means, and at the worst."""
+    restored, coarse = restored.clamp(0, 1), coarse.clamp(0, 1)
+    worst = (restored - coarse).abs().mean(1).flatten(1).topk(_WORST_PIXELS).values.mean()
+    overall = rmse(restored, coarse, 1e-6)
+    pooled = rmse(F.avg_pool2d(restored, 8), F.avg_pool2d(coarse, 8), 1e-6)
+    return overall + pooled + 0.1 * worst

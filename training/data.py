@@ -34,7 +34,7 @@ class Scene:
     source: FrameSource
     index: int
     foggy: bool = False
-    #: A clean frame's sky and ground, which give its depth.
+    #: An image of class labels for a clean frame. Its sky and ground give the frame's depth.
     class_map: Path | None = None
 
     def read(self) -> SourceFrame:
@@ -67,21 +67,20 @@ def split_scenes(
     balanced: bool = False,
     topics: Sequence[str] = (),
 ) -> Split:
-    """Holds out the last twentieth of each source: in a drive, scattered frames would have twins in training.
+    """Holds out the last twentieth of each source. Frames scattered over a drive would be too like their neighbours.
 
-    If `balanced`, a small source is repeated, so that each source's share follows the root of its size.
+    If `balanced`, a small source is repeated, so that each source's share follows the square root of its size.
     """
-    sources = [
-        (open_frames(path, truth, topics), False) for path, truth in [*((x, None) for x in clean), *paired_folders]
-    ]
+    sources = [(open_frames(path, None, topics), False) for path in clean]
+    sources += [(open_frames(path, truth, topics), False) for path, truth in paired_folders]
     sources += [(open_frames(path, topics=topics), True) for path in foggy]
     maps = {path.stem: path for path in list_images(class_maps)} if class_maps else {}
     split, largest = Split([], []), max(len(source) for source, _ in sources)
     for source, is_foggy in sources:
         # Several degraded frames can share one ground truth, and must stay on one side.
-        truths: Sequence[object] = (
-            [x.clean for x in source.pairs] if isinstance(source, PairedFolder) else range(len(source))
-        )
+        truths: Sequence[object] = range(len(source))
+        if isinstance(source, PairedFolder):
+            truths = [pair.clean for pair in source.pairs]
         distinct = list(dict.fromkeys(truths))
         held_out = set(distinct[-min(math.ceil(len(distinct) / 20), LARGEST_VALIDATION) :])
         repeats = round((largest / len(source)) ** 0.5) if balanced else 1
@@ -98,7 +97,7 @@ def split_scenes(
     return split
 
 
-#: From a scene and a side to a square input and its target.
+#: Takes a scene and a side in pixels, and gives a square input and its target.
 Sample = Callable[[Scene, int, np.random.Generator], list[Frame]]
 
 
@@ -116,7 +115,8 @@ class Batches(torch.utils.data.Dataset[tuple[Tensor, Tensor]]):
         return sys.maxsize if self.recipe.minutes else self.recipe.epochs * self.steps_per_epoch
 
     def __getitem__(self, step: int) -> tuple[Tensor, Tensor]:
-        seed, (epoch, position) = self.recipe.seed, divmod(step, self.steps_per_epoch)
+        seed = self.recipe.seed
+        epoch, position = divmod(step, self.steps_per_epoch)
         order = np.random.default_rng([seed, 1, epoch]).permutation(len(self.scenes))
         side = int(np.random.default_rng([seed, 2, step]).choice(self.recipe.crops))
         samples = []

@@ -34,7 +34,7 @@ logger = logging.getLogger("fairweather.training")
 
 SAME = "same"
 _Item = TypeVar("_Item")
-#: A teacher that is retuned is scored on this many held-out frames: it may be slow.
+#: A teacher that is retuned is scored on only this many held-out frames, since it may be slow.
 _FEW = 16
 
 
@@ -67,20 +67,23 @@ def distil(
     workers: int = 0,
 ) -> Distilled:
     """`training.distil`, for any teacher that a build takes. Calling it again resumes the run in `out`."""
-    out, student, paths = Path(out), str(student), [frames] if isinstance(frames, str | Path) else frames
-    if unknown := set(weather_kinds) - set(weather.KINDS):
+    out, student = Path(out), str(student)
+    paths = [frames] if isinstance(frames, str | Path) else frames
+    unknown = set(weather_kinds) - set(weather.KINDS)
+    if unknown:
         raise FairweatherError(f"there is no weather {min(unknown)!r}; there is {', '.join(weather.KINDS)}")
     if not (0 < minutes < math.inf and most_frames > 0):
         raise FairweatherError("minutes and most_frames must be above 0")
     source = open_source(teacher, conventions or Conventions())
-    own = _retunable(teacher, source) if student == SAME else None
+    to_retune = _retunable(teacher, source) if student == SAME else None
     is_preset = student in networks.PRESETS
-    start = None if own or is_preset else networks.open_checkpoint(student)
+    start = None if to_retune or is_preset else networks.open_checkpoint(student)
     if start and not list(start.network.parameters()):
         raise ModelError(f"{student} has no weights to train")
 
-    found = split_scenes(list(map(Path, paths)), [(Path(a), Path(b)) for a, b in pairs], topics=topics)
-    held_out = max(1, (_FEW if own else LARGEST_VALIDATION) // (1 + len(weather_kinds)))
+    paired_folders = [(Path(degraded), Path(clean)) for degraded, clean in pairs]
+    found = split_scenes(list(map(Path, paths)), paired_folders, topics=topics)
+    held_out = max(1, (_FEW if to_retune else LARGEST_VALIDATION) // (1 + len(weather_kinds)))
     scenes = Split(_spread(found.training, most_frames), _spread(found.validation, held_out))
     settings = {
         "teacher": hashlib.sha256(repr((source.sha256, conventions or Conventions())).encode()).hexdigest(),
@@ -94,18 +97,19 @@ def distil(
         "student": start.sha256 if start else student,
         "sizes": [*map(str, sizes), str(work_size)],
     }
-    if size := source.fixed_size or work_size or next(iter(sizes), None):
+    size = source.fixed_size or work_size or next(iter(sizes), None)
+    if size:
         logger.info(f"The teacher sees every frame resized to {size}")
 
     with this_process() as process:
         process.from_leader(lambda: _claim(out, json.dumps(settings)))
         tests = plan_lessons(scenes.validation, weather_kinds, out / "held-out")
-        lessons = [] if own else plan_lessons(scenes.training, weather_kinds, out / "lessons")
+        lessons = [] if to_retune else plan_lessons(scenes.training, weather_kinds, out / "lessons")
         write_lessons(source.network.to(process.device), [*tests, *lessons], size, process)
         recipe = replace(DISTILLING, minutes=minutes, batch=batch or process.whole_batch(DISTILLING.batch))
-        if own:
+        if to_retune:
             run = Run(recipe, Split(scenes.training, as_scenes(tests)), out, workers=workers)
-            first, last, refusal = retune(own, run, weather_kinds, sizes, work_size, batch, process)
+            first, last, refusal = retune(to_retune, run, weather_kinds, sizes, work_size, batch, process)
         else:
             recipe = replace(recipe, network=student) if is_preset else recipe
             run = Run(
@@ -123,8 +127,10 @@ def distil(
     first, last = first.to(process.device), last.to(process.device)
     report, has_gained = before_and_after(first, last, lambda: with_targets(tests, size))
     notes = [f"The teacher scores {psnr:.2f} dB {title}" for title, psnr in teachers_scores(tests, size).items()]
-    notes += ["Before and after are of the coarse lowering, in PyTorch"] if own else []
-    return Distilled(out / "best.safetensors", "\n".join([report, *notes]), refusal, has_gained or own is not None)
+    if to_retune:
+        notes.append("Before and after are of the coarse lowering, in PyTorch")
+        has_gained = True
+    return Distilled(out / "best.safetensors", "\n".join([report, *notes]), refusal, has_gained)
 
 
 def _retunable(teacher: str | Path | nn.Module, source: Source) -> networks.Network:
@@ -138,11 +144,13 @@ def _retunable(teacher: str | Path | nn.Module, source: Source) -> networks.Netw
 
 
 def _spread(items: Sequence[_Item], most: int) -> list[_Item]:
-    return [items[index * len(items) // min(most, len(items))] for index in range(min(most, len(items)))]
+    """Up to `most` items, evenly spaced from the first."""
+    count = min(most, len(items))
+    return [items[index * len(items) // count] for index in range(count)]
 
 
 def _names_and_some_pictures(scenes: Sequence[Scene]) -> str:
-    """Stands for which of the sources' frames were taken."""
+    """A hash of the scenes' names and of a few of their pictures, which tells one choice of frames from another."""
     digest = hashlib.sha256(json.dumps([scene.source.name(scene.index) for scene in scenes]).encode())
     for scene in _spread(scenes, _FEW):
         digest.update(scene.read().frame.tobytes())
@@ -150,8 +158,9 @@ def _names_and_some_pictures(scenes: Sequence[Scene]) -> str:
 
 
 def _claim(out: Path, settings: str) -> None:
-    """The teacher's results are kept, so a folder serves one teacher and one set of frames."""
-    if (path := out / "distillation.json").exists():
+    """Records the settings in a new folder, or checks them in an old one, whose teacher's results will be reused."""
+    path = out / "distillation.json"
+    if path.exists():
         return require_same_settings(out, path.read_text(), settings)
     if out.exists() and any(out.iterdir()):
         raise FairweatherError(f"{out} is not empty, and holds no distillation; choose another --out")

@@ -27,18 +27,15 @@ def main() -> None:
     import torch
 
     import networks
-    from training.scoring import score, synthetic_test_frames, without_histogram_attention
+    from training.scoring import paired_test_frames, score, synthetic_test_frames, without_histogram_attention
 
-    network = networks.load(args.checkpoint).to("cuda" if torch.cuda.is_available() else "cpu")
-    sets = [open_frames(degraded, clean) for degraded, clean in args.pairs]
-    pairs = (
-        (str(x.path), item.frame, item.clean) for x in sets for item in x.read(range(len(x))) if item.clean is not None
-    )
+    network: torch.nn.Module = networks.load(args.checkpoint).to("cuda" if torch.cuda.is_available() else "cpu")
+    if args.without_attention:
+        network = without_histogram_attention(network)
+    paired_sources = [open_frames(degraded, clean) for degraded, clean in args.pairs]
     synthetic = synthetic_test_frames(open_frames(args.clean, topics=args.topic)) if args.clean else ()
-    frames = tqdm(chain(synthetic, pairs), desc="Scoring", unit="frame")
-    for name, found in score(
-        without_histogram_attention(network) if args.without_attention else network, frames
-    ).items():
+    frames = tqdm(chain(synthetic, *map(paired_test_frames, paired_sources)), desc="Scoring", unit="frame")
+    for name, found in score(network, frames).items():
         print(f"{name}: {found.frames} frames, {found.input_psnr:.2f} dB in, {found.psnr:.2f} dB out")
 
 

@@ -31,7 +31,7 @@ class Lesson:
     scene: Scene
     #: The synthetic weather that is put on the scene, if any.
     kind: str | None
-    #: Its file names begin with this, and its weather is drawn from it.
+    #: Begins its file names, and seeds its weather.
     number: int
     folder: Path
 
@@ -57,10 +57,11 @@ def plan_lessons(scenes: Sequence[Scene], kinds: Sequence[str], folder: Path) ->
 
 
 def write_lessons(teacher: nn.Module, lessons: Sequence[Lesson], size: Size | None, process: Process) -> None:
-    """Those that are not yet written, shared among the processes. With a `size`, each frame is resized to it."""
+    """Runs the teacher on this process's share of the lessons that are not yet written, resized to any `size`."""
     own = [lesson for lesson in lessons[process.rank :: process.count] if not lesson.files.clean.exists()]
     for lesson in tqdm(own, "The teacher's results", unit="frame", disable=not (own and process.leads)):
-        with explained(frame := lesson.frame_and_truth(size)[0]):
+        frame, _ = lesson.frame_and_truth(size)
+        with explained(frame):
             result = restore_frame(teacher, frame)
         if result.shape != frame.shape:
             raise ModelError(f"the teacher turns {Size.of(frame)} into {Size.of(result)}; a student keeps the size")
@@ -71,7 +72,7 @@ def write_lessons(teacher: nn.Module, lessons: Sequence[Lesson], size: Size | No
 
 
 def as_scenes(lessons: Sequence[Lesson]) -> list[Scene]:
-    """With the teacher's results as their ground truth."""
+    """The lessons as training scenes, with the teacher's results as their ground truth."""
     source = PairedFolder(lessons[0].folder, [lesson.files for lesson in lessons])
     return [Scene(source, index) for index in range(len(source))]
 
@@ -92,6 +93,7 @@ def with_targets(lessons: Sequence[Lesson], size: Size | None) -> Iterator[tuple
 def teachers_scores(lessons: Sequence[Lesson], size: Size | None) -> dict[str, float]:
     found: dict[str, list[float]] = {}
     for lesson in lessons:
-        if (truth := lesson.frame_and_truth(size)[1]) is not None:
+        _, truth = lesson.frame_and_truth(size)
+        if truth is not None:
             found.setdefault(_truth_title(lesson), []).append(psnr(read_image(lesson.files.clean), truth))
     return {title: float(np.mean(values)) for title, values in found.items()}

@@ -17,7 +17,7 @@ from tqdm import tqdm
 
 import networks
 from networks.architectures.two_stage import TwoStageRestorer, WeatherOdds
-from networks.terms import EARLIER_STARTERS, joined
+from networks.terms import joined
 from runtime.errors import FairweatherError
 from training.agreement import WithCoarseTwin, disagreement
 from training.data import Batches, Sample, Split, fingerprints
@@ -25,7 +25,8 @@ from training.losses import misjudgement, unsteadiness, weighted_loss, with_twin
 from training.optimisers import Optimiser
 from training.processes import Process, this_process
 from training.recipes import Recipe
-from training.run_folder import DATA, Progress, RunFolder, stored_start
+from training.run_folder import DATA, Progress, RunFolder
+from training.run_upgrade import continue_earlier_starter, update_best_score
 from training.samples import pair_of_crops, validation_frames
 from training.scoring import mean_psnr, score
 
@@ -33,7 +34,7 @@ logger = logging.getLogger("fairweather.training")
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 #: The weight of `misjudgement`, for a network that judges whether there is weather.
-_JUDGEMENT = 0.02
+_JUDGEMENT_WEIGHT = 0.02
 _BAR = "{percentage:3.0f}%|{bar}| [{elapsed}<{remaining}{postfix}]"
 
 
@@ -49,7 +50,7 @@ class Run:
     save_every: int = 200
     validate_every: int = 2000
     workers: int = 0
-    #: By default, pairs and synthetic weather for the recipe's stage.
+    #: Makes an input and its target from a scene. By default, `pair_of_crops` for the recipe's stage.
     sample: Sample | None = None
     #: A network whose result on each batch is the target.
     teacher: torch.nn.Module | None = None
@@ -57,17 +58,17 @@ class Run:
     frozen: tuple[str, ...] = ()
     #: Whether the first weights stay the best until later ones score higher.
     start_competes: bool = True
-    #: Those of a teacher. They pass to the trained weights, as those of the first weights do.
+    #: A teacher's licence terms. The trained weights inherit them, together with those of the first weights.
     terms: str | None = None
 
     def first_network(self) -> tuple[networks.Network, str | None]:
         """The weights that the run starts from, and their checkpoint's hash."""
         torch.manual_seed(self.recipe.seed)
         start = networks.open_checkpoint(self.init) if self.init else None
-        stored = stored_start(self.out) if self.init == networks.STARTER else None
-        if stored and stored[1] in EARLIER_STARTERS:
-            logger.info("This run began with an earlier starter, and goes on from the weights that it has reached")
-            return stored
+        if self.init == networks.STARTER:
+            earlier = continue_earlier_starter(self.out)
+            if earlier:
+                return earlier
         if start is None:
             return networks.PRESETS[self.recipe.network](), None
         return start.network, start.identity if "#" in str(self.init) else start.sha256
@@ -84,25 +85,27 @@ def train(run: Run) -> float:
     with this_process() as process:
         if run.recipe.batch % process.count:
             raise FairweatherError(f"a batch of {run.recipe.batch} cannot be shared among {process.count} processes")
-        (trainer := _Trainer(run, process)).train()
+        trainer = _Trainer(run, process)
+        trainer.train()
         return process.from_leader(lambda: trainer.progress.best_psnr or 0.0)
 
 
 class _Trainer:
     def __init__(self, run: Run, process: Process) -> None:
-        self.run, self.process, device = run, process, process.device
+        self.run, self.process = run, process
+        device, stage = process.device, run.recipe.stage
         self.precision = run.precision or _default_precision(device)
         self.network, init = run.first_network()
         self.network.terms = joined([self.network.terms, run.terms])
         self.network.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
-        if (stage := run.recipe.stage) and not isinstance(self.network, TwoStageRestorer):
+        if stage and not isinstance(self.network, TwoStageRestorer):
             raise FairweatherError(f"the recipe trains the {stage} stage, and {self.network.name} has no stages")
+        #: The part that learns: one stage, or the whole network.
         self.trained = self.network.get_submodule(stage or "")
         for name in run.frozen:
             self.network.get_parameter(name).requires_grad_(False)
-        self.optimiser = Optimiser(
-            self.trained, run.recipe, torch.amp.GradScaler(device.type, enabled=self.precision == "fp16")
-        )
+        scaler = torch.amp.GradScaler(device.type, enabled=self.precision == "fp16")
+        self.optimiser = Optimiser(self.trained, run.recipe, scaler)
         sample = run.sample or partial(pair_of_crops, stage=stage)
         self.batches = Batches(run.scenes.training, run.recipe, sample, process.rank, process.count)
         settings = {"init": init, "scenes": len(run.scenes.training), "precision": self.precision}
@@ -112,9 +115,8 @@ class _Trainer:
             scene.read()
         self.first_network = copy.deepcopy(self.network).cpu()
         self.progress: Progress = self.folder.resume(self.network, self.optimiser)
-        if self.folder.has_older_scores and self.progress.best_psnr is not None and self.share_done < 1:
-            best = networks.load(run.out / "best.safetensors").to(device)
-            self.progress.best_psnr = mean_psnr(score(best, validation_frames(run.scenes.validation)))
+        if self.share_done < 1:
+            update_best_score(self.folder, self.progress, run.scenes.validation, device)
         self.loss = weighted_loss(run.recipe.loss, device)
         self.teacher = run.teacher and run.teacher.to(device)
 
@@ -124,34 +126,31 @@ class _Trainer:
 
     def train(self) -> None:
         run, recipe, progress, process = self.run, self.run.recipe, self.progress, self.process
-        own = WithCoarseTwin(self.trained, recipe.agreement_pixels) if recipe.agreement_pixels else self.trained
-        model = torch.nn.parallel.DistributedDataParallel(own) if process.count > 1 else own
+        model = self.trained
+        if recipe.agreement_pixels:
+            model = WithCoarseTwin(model, recipe.agreement_pixels)
+        if process.count > 1:
+            model = torch.nn.parallel.DistributedDataParallel(model)
         steps = range(progress.step, len(self.batches) if self.share_done < 1 else 0)
         loader = torch.utils.data.DataLoader(self.batches, batch_size=None, sampler=steps, num_workers=run.workers)
         curves = None
-        process.wait_for_all()  # All have read the folder.
+        process.wait_for_all()  # The leader must not write to the folder until every process has read it.
         if process.leads:
-            end = f"for {recipe.minutes:.3g} minutes in all" if recipe.minutes else f"of {len(self.batches)}"
-            logger.info(
-                f"Training {self.network.name} on {process.device} in {self.precision} from step {progress.step} "
-                f"{end}: {len(run.scenes.training)} scenes, and {len(run.scenes.validation)} held out"
-            )
-            self.folder.save_state(self.network, self.optimiser, progress)  # Claims the folder for these settings.
-            if run.start_competes and progress.start_psnr is None and self.share_done < 1:
-                self._score_the_start()
+            self._begin()
             curves = SummaryWriter(run.out / "tensorboard", purge_step=progress.step + 1)
         bar = tqdm(initial=self.share_done, total=1, mininterval=1, disable=not process.leads, bar_format=_BAR)
         started = time.monotonic() - progress.seconds
         try:
             for degraded, clean in loader:
                 factor = recipe.rate_factor(progress.step, self.batches.steps_per_epoch, progress.seconds)
+                rate = recipe.learning_rate * factor
                 loss = self._loss(model, degraded.to(process.device), clean.to(process.device))
                 # Share the loss and the clock, so that all stop together and none waits for ever.
                 shared = torch.tensor([loss.item(), time.monotonic() - started], device=process.device)
                 mean_loss, progress.seconds = process.mean(shared).tolist()
                 if not math.isfinite(mean_loss):
                     raise FloatingPointError(f"the loss is {mean_loss}")
-                self.optimiser.step(loss, rate := recipe.learning_rate * factor)
+                self.optimiser.step(loss, rate)
                 progress.step += 1
                 if curves is not None:
                     bar.set_postfix_str(f"step {progress.step}, loss {mean_loss:.4f}", refresh=False)
@@ -171,8 +170,20 @@ class _Trainer:
             if curves is not None:
                 curves.close()
 
+    def _begin(self) -> None:
+        """Logs what is about to be trained, claims the folder for these settings, and scores the first weights."""
+        run, progress = self.run, self.progress
+        end = f"for {run.recipe.minutes:.3g} minutes in all" if run.recipe.minutes else f"of {len(self.batches)}"
+        logger.info(
+            f"Training {self.network.name} on {self.process.device} in {self.precision} from step {progress.step} "
+            f"{end}: {len(run.scenes.training)} scenes, and {len(run.scenes.validation)} held out"
+        )
+        self.folder.save_state(self.network, self.optimiser, progress)
+        if run.start_competes and progress.start_psnr is None and self.share_done < 1:
+            self._score_the_start()
+
     def _score_the_start(self) -> None:
-        """So that best.safetensors is never worse than the weights that the run began with."""
+        """Lets the first weights compete for best.safetensors, so that it is never worse than they are."""
         progress, stage = self.progress, self.run.recipe.stage
         first = copy.deepcopy(self.first_network).get_submodule(stage or "").to(self.process.device)
         frames = tqdm(validation_frames(self.run.scenes.validation, stage), "Scoring the first weights", leave=False)
@@ -188,15 +199,17 @@ class _Trainer:
             target = self.teacher(degraded) if self.teacher else clean
         odds: list[torch.Tensor] = []
         with ExitStack() as stack:
-            for judge in (x for x in self.trained.modules() if isinstance(x, WeatherOdds)):
-                stack.enter_context(judge.register_forward_hook(lambda _, __, out: odds.append(out.flatten())))
+            for module in self.trained.modules():
+                if isinstance(module, WeatherOdds):
+                    stack.enter_context(module.register_forward_hook(lambda _, __, out: odds.append(out.flatten())))
             with torch.autocast(self.process.device.type, PRECISIONS[self.precision], enabled=self.precision != "fp32"):
                 results = model(with_twins(degraded) if recipe.steadiness else degraded)
         results, coarse = results if recipe.agreement_pixels else (results, None)
         restored, *twins = results.float().split(len(clean))
         loss = self.loss(restored, target)
         if odds:  # A frame has weather if any stage says so.
-            loss = loss + _JUDGEMENT * misjudgement(torch.stack(odds).amax(0)[: len(clean)].float(), degraded, target)
+            highest_odds = torch.stack(odds).amax(0)[: len(clean)].float()
+            loss = loss + _JUDGEMENT_WEIGHT * misjudgement(highest_odds, degraded, target)
         if recipe.steadiness:
             loss = loss + recipe.steadiness * unsteadiness(restored, *twins)
         if coarse is not None and recipe.agreement:
@@ -204,6 +217,7 @@ class _Trainer:
         return loss
 
     def _record(self, curves: SummaryWriter, last: bool) -> None:
+        """Validates and saves, if either is due at this step."""
         progress = self.progress
         validating = last or progress.step % self.run.validate_every == 0
         if not (validating or progress.step % self.run.save_every == 0):
@@ -215,8 +229,8 @@ class _Trainer:
             for kind, result in scores.items():
                 curves.add_scalar(f"validation_psnr/{kind}", result.psnr, progress.step)
                 curves.add_image(f"validation/{kind}", result.picture, progress.step, dataformats="HWC")
-            figures = ", ".join(f"{kind} {s.psnr:.2f} (input {s.input_psnr:.2f})" for kind, s in scores.items())
-            logger.info(f"\nStep {progress.step}, validation PSNR in dB: {figures}")
+            figures = [f"{kind} {result.psnr:.2f} (input {result.input_psnr:.2f})" for kind, result in scores.items()]
+            logger.info(f"\nStep {progress.step}, validation PSNR in dB: {', '.join(figures)}")
             mean = mean_psnr(scores)
             if progress.best_psnr is None or mean > progress.best_psnr:
                 progress.best_psnr = mean

@@ -67,16 +67,17 @@ class Perceptual(nn.Module):
 
         try:
             return hf_hub_download(self.REPOSITORY, "model.safetensors")
-        except Exception as error:  # Which one depends on the hub's HTTP client.
+        except Exception as error:  # Its type depends on the hub's HTTP client.
             raise FairweatherError(f"the perceptual loss needs {self.REPOSITORY} from Hugging Face: {error}") from error
 
     def forward(self, restored: Tensor, clean: Tensor) -> Tensor:
         mean, deviation = restored.new_tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
-        a, b, losses = (restored - mean) / deviation, (clean - mean) / deviation, []
+        of_restored, of_clean = (restored - mean) / deviation, (clean - mean) / deviation
+        losses = []
         for index, layer in enumerate(self.features):
-            a, b = layer(a), layer(b)
+            of_restored, of_clean = layer(of_restored), layer(of_clean)
             if index in self.LAYERS:
-                losses.append(F.mse_loss(a, b))
+                losses.append(F.mse_loss(of_restored, of_clean))
         return torch.stack(losses).mean()
 
 
@@ -92,7 +93,10 @@ TERMS: dict[str, Term] = {
 
 
 def weighted_loss(weights: Mapping[str, float], device: torch.device) -> Term:
-    terms = [(Perceptual().to(device) if name == "perceptual" else TERMS[name], w) for name, w in weights.items()]
+    terms = []
+    for name, weight in weights.items():
+        term = Perceptual().to(device) if name == "perceptual" else TERMS[name]
+        terms.append((term, weight))
     return lambda restored, clean: torch.stack([weight * term(restored, clean) for term, weight in terms]).sum()
 
 
@@ -107,6 +111,6 @@ def unsteadiness(restored: Tensor, twins: Tensor) -> Tensor:
 
 
 def misjudgement(odds: Tensor, degraded: Tensor, target: Tensor) -> Tensor:
-    """The cross-entropy of the log odds that each picture has weather. Weather seen in a clear one counts double."""
+    """The cross-entropy of the log odds that each picture has weather. A false alarm counts double."""
     has_weather = ((degraded - target).square().mean(dim=(1, 2, 3)) > 255**-2).float()
     return F.binary_cross_entropy_with_logits(odds, has_weather, weight=2 - has_weather)

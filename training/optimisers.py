@@ -18,7 +18,7 @@ def _as_matrix(kernel: Tensor) -> Tensor:
 
 
 class _NoBf16OnACpu(TorchFunctionMode):
-    """Muon multiplies in BF16, which most CPUs emulate so slowly that it takes longer than the network."""
+    """Keeps Muon in FP32 on a CPU. Most CPUs emulate its BF16 so slowly that it takes longer than the network."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return args[0].clone() if func is Tensor.bfloat16 and args[0].is_cpu else func(*args, **kwargs or {})
@@ -28,13 +28,12 @@ class Optimiser:
     def __init__(self, network: nn.Module, recipe: Recipe, scaler: torch.amp.GradScaler) -> None:
         self.recipe, self.scaler, self.network = recipe, scaler, network
         # Muon suits hidden layers; those that touch the picture, and depthwise ones, are narrow and stay with Adam.
-        kernels = [
-            p for p in network.parameters() if recipe.optimiser == "muon" and p.ndim == 4 and min(p.shape[:2]) > 16
-        ]
+        kernels = []
+        if recipe.optimiser == "muon":
+            kernels = [weight for weight in network.parameters() if weight.ndim == 4 and min(weight.shape[:2]) > 16]
         self.matrices = {kernel: _as_matrix(kernel) for kernel in kernels}
-        self.parts: list[torch.optim.Optimizer] = [
-            torch.optim.Adam([p for p in network.parameters() if p not in self.matrices])
-        ]
+        others = [weight for weight in network.parameters() if weight not in self.matrices]
+        self.parts: list[torch.optim.Optimizer] = [torch.optim.Adam(others)]
         if kernels:
             matrices = list(self.matrices.values())
             self.parts.append(torch.optim.Muon(matrices, weight_decay=0.02, adjust_lr_fn="match_rms_adamw"))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -29,7 +30,7 @@ class Process:
 
     def whole_batch(self, least: int) -> int:
         """The smallest batch of at least that size which the processes can share."""
-        return -(-least // self.count) * self.count
+        return math.ceil(least / self.count) * self.count
 
     def wait_for_all(self) -> None:
         if self.count > 1:
@@ -57,10 +58,11 @@ def this_process() -> Iterator[Process]:
     if "RANK" not in os.environ:
         yield Process(device)
         return
-    if starts := not distributed.is_initialized():
+    owns_the_group = not distributed.is_initialized()
+    if owns_the_group:
         distributed.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_PATIENCE)
     try:
         yield Process(device, distributed.get_rank(), distributed.get_world_size())
     finally:
-        if starts:
+        if owns_the_group:
             distributed.destroy_process_group()

@@ -18,19 +18,20 @@ class Recipe:
     loss: dict[str, float]
     learning_rate: float
     epochs: int
-    #: Over all processes together.
+    #: The number of crops in a step, over all processes together.
     batch: int
-    #: Each step takes one of these sides.
+    #: Each step takes square crops with one of these sides.
     crops: tuple[int, ...] = (256,)
     #: The epochs after which the rate is halved. With none, it follows a cosine to zero.
     halve_after: tuple[int, ...] = ()
     warm_up_steps: int = 0
     optimiser: Literal["adam", "muon"] = "adam"
-    #: The weight of the difference between two runs on all but the same input, which is the sorts' chaos.
+    #: The weight of the difference between the results for two nearly equal inputs, which the sorts amplify.
     steadiness: float = 0.0
     seed: int = 0
-    #: The weight of the difference between the network's result and its coarse lowering's, on a frame of this size.
+    #: The weight of the difference between the network's result and its coarse lowering's.
     agreement: float | None = None
+    #: The number of pixels in a deployed frame, which sets the coarse lowering's strides.
     agreement_pixels: int | None = None
     #: The run ends after this time, in place of the epochs.
     minutes: float | None = None

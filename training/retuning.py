@@ -37,20 +37,20 @@ logger = logging.getLogger("fairweather.training")
 
 #: Each round's share of the time, and its weight of agreement. The gate runs after each.
 _ROUNDS = ((0.7, 2.5), (0.3, 3.5))
-#: A network that does nothing agrees with itself perfectly, so a round that ends farther from the teacher is dropped.
-_CLOSEST_DB = 30
+#: A round that ends below this PSNR against the teacher is dropped: a network that does nothing would pass the gate.
+_LEAST_PSNR = 30
 #: The share of crops that become each of `weather.hard_scenes`: night, pedestrian, sky, white and flat.
 _HARD_SHARES = (0.12, 0.2, 0.1, 0.03, 0.03)
 
 
 def unlabelled_crop(kinds: Sequence[str], scene: Scene, side: int, rng: np.random.Generator) -> list[Frame]:
-    """Under any of these weathers or none, and often made into a hard frame. The teacher gives its target."""
+    """A crop under one of these weathers or none, often made into a hard frame. The teacher will give its target."""
     (frame,) = crop([vary_colours(scene.read().frame, rng)], side, rng, native=rng.random() < 0.15)
     if kinds and rng.random() < 0.85:
         frame = weather.add_weather(frame, str(rng.choice(kinds)), rng)
     red, green, blue = rng.integers(0, 100, 3).tolist()
     hard = weather.hard_scenes(frame, int(rng.integers(200, 256)), (red, green, blue))
-    choices = [*(x.frame for x in hard[: len(_HARD_SHARES)]), frame]
+    choices = [*(hard_scene.frame for hard_scene in hard[: len(_HARD_SHARES)]), frame]
     frame = choices[rng.choice(len(choices), p=[*_HARD_SHARES, 1 - sum(_HARD_SHARES)])]
     return [frame[:, :: rng.choice([-1, 1])]] * 2
 
@@ -64,7 +64,7 @@ def retune(
     batch: int | None,
     process: Process,
 ) -> tuple[nn.Module, nn.Module, str | None]:
-    """The coarse forms before and after, and why the gate still refuses the second, if it does."""
+    """Gives the network in its coarse lowering before and after, and why the gate still refuses it, if it does."""
     minutes = run.recipe.minutes
     assert minutes is not None
     sizes = tuple(sizes) or (Size.of(run.scenes.training[0].read().frame),)
@@ -76,7 +76,9 @@ def retune(
     run = replace(run, validate_every=sys.maxsize, start_competes=False)
 
     def judge() -> str | None:
-        if not (verdict := weights.with_name("gate.json")).exists():
+        """Makes the current weights the run's result, and gives the gate's refusal of them. The verdict is kept."""
+        verdict = weights.with_name("gate.json")
+        if not verdict.exists():
             write_whole(verdict, json.dumps({"refusal": _refusal(weights, sizes, work_size)}).encode())
         write_whole(run.out / "best.safetensors", weights.read_bytes())
         refusal = json.loads(verdict.read_text())["refusal"]
@@ -93,8 +95,9 @@ def retune(
             break
         folder = run.out / f"round-{number}"
         this_round = replace(recipe, minutes=share * minutes, agreement=agreement, seed=number)
-        if (distance := train(replace(run, recipe=this_round, out=folder, init=str(weights)))) < _CLOSEST_DB:
-            refusal += f"; and {folder} was dropped, as it is only {distance:.1f} dB from the teacher"
+        psnr = train(replace(run, recipe=this_round, out=folder, init=str(weights)))
+        if psnr < _LEAST_PSNR:
+            refusal += f"; and {folder} was dropped, as it is only {psnr:.1f} dB from the teacher"
             break
         weights = folder / "best.safetensors"
         refusal = process.from_leader(judge)
@@ -102,13 +105,17 @@ def retune(
 
 
 def _up_to_the_first_sort(network: nn.Module) -> tuple[str, ...]:
-    """That block is never coarse. Steadying it would only raise the noise floor, and the gate's demands with it."""
+    """The names of the parameters that feed the first attention's sorts, which retuning freezes.
+
+    That block is never coarse. Steadying it would only raise the noise floor, and the gate's demands with it.
+    """
     names = [name for name, _ in network.named_parameters()]
-    return tuple(names[: next(i for i, name in enumerate(names) if name.endswith(".qkv_dwconv.weight")) + 1])
+    last = next(index for index, name in enumerate(names) if name.endswith(".qkv_dwconv.weight"))
+    return tuple(names[: last + 1])
 
 
 def _refusal(weights: Path, sizes: Sequence[Size], work_size: Size | None) -> str | None:
-    """Of an FP16 build for a GPU. The target is a board, for which a build needs no TensorRT."""
+    """Why an FP16 build would refuse the coarse lowering, if it would. It targets a board, which needs no TensorRT."""
     job = prepare(Request(Path("unwritten"), weights, tuple(sizes), "orin", work_size=work_size))
     try:
         cases = prepare_all_cases(job, job.reference())

@@ -32,8 +32,9 @@ _VALIDATION_KINDS: dict[Stage | None, tuple[str, ...]] = {
 
 
 def pair_of_crops(scene: Scene, side: int, rng: np.random.Generator, stage: Stage | None = None) -> list[Frame]:
-    """A stage's target keeps the other stage's weather."""
-    if (item := scene.read()).clean is not None:
+    """A square input and its target. For one `stage`, the target keeps the weather that the other stage removes."""
+    item = scene.read()
+    if item.clean is not None:
         # Shrinking a pair shrinks its streaks too, so half of the crops stay at the camera's own scale.
         return crop([item.frame, item.clean], side, rng, native=rng.random() < 0.5)
     has_fog, has_particles = rng.random(2) < _CHANCES[stage]
@@ -44,7 +45,8 @@ def pair_of_crops(scene: Scene, side: int, rng: np.random.Generator, stage: Stag
     if stage == "veil":
         frame, *depths = _most_of(frames, side, rng)
     else:
-        frame, *depths = crop(frames, side, rng, native=rng.random() < (0.5 if stage and not scene.foggy else 0.15))
+        native_share = 0.5 if stage and not scene.foggy else 0.15
+        frame, *depths = crop(frames, side, rng, native=rng.random() < native_share)
     depth: Field | None = to_field(depths[0]) if depths else None
     if scene.foggy:
         frame = to_frame(to_field(frame) * rng.uniform(0.75, 1.05) * rng.uniform(0.95, 1.05, 3))
@@ -52,7 +54,8 @@ def pair_of_crops(scene: Scene, side: int, rng: np.random.Generator, stage: Stag
         frame = vary_colours(frame, rng)
         if stage != "particles" and rng.random() < 0.25:
             under_sky, sky = add_sky(to_field(frame), rng)
-            frame, depth = to_frame(under_sky), np.maximum(sky, guess_depth(under_sky, rng) if depth is None else depth)
+            frame = to_frame(under_sky)
+            depth = np.maximum(sky, guess_depth(under_sky, rng) if depth is None else depth)
         frame = _furnished(frame, rng, near=stage != "veil")
     if stage != "veil" and depth is None:
         frame = _with_other_textures(frame, rng)
@@ -63,9 +66,10 @@ def pair_of_crops(scene: Scene, side: int, rng: np.random.Generator, stage: Stag
 
 
 def validation_frames(scenes: Sequence[Scene], stage: Stage | None = None) -> Iterator[tuple[str, Frame, Frame]]:
-    """Kind, degraded frame and target: whole, and the same every time."""
+    """Yields a kind of weather, a whole frame under it, and that frame's target. They are the same every time."""
     for index, scene in enumerate(scenes[:: math.ceil(len(scenes) / LARGEST_VALIDATION)]):
-        if (item := scene.read()).clean is not None:
+        item = scene.read()
+        if item.clean is not None:
             yield "pairs", item.frame, item.clean
             continue
         rng = np.random.default_rng(index)
@@ -84,6 +88,7 @@ def _under_weather(
     rng: np.random.Generator,
     depth: Field | None = None,
 ) -> list[Frame]:
+    """The frame with fog and particles added, and the target that this stage should make of it."""
     degraded = target = to_field(frame)
     if is_foggy and stage != "particles":
         target = target_for_real_fog(degraded)
@@ -94,17 +99,18 @@ def _under_weather(
         degraded = add(degraded, rng, Fall.any(rng))
     if stage == "particles":
         target = veiled
-    elif stage == "veil":  # It sees what the first stage leaves, which is most of a drop.
+    elif stage == "veil":  # Its input holds what the first stage leaves: all of a drop, and a trace of the rest.
         left = (1 if particles == "drops" else 0.3) * (degraded - veiled)
         degraded, target = veiled + left, target + left
     return [to_frame(degraded), to_frame(target)]
 
 
 def _furnished(frame: Frame, rng: np.random.Generator, near: bool) -> Frame:
-    """Sometimes at night, and with things to keep. In a thumbnail those are few, and lettering is not seen."""
+    """Sometimes adds signs, night and lamps. Unless `near`, the frame is a thumbnail: no signs, and fewer lamps."""
     if near and rng.random() < 0.3:
         frame = add_signs(frame, rng, int(rng.integers(1, 5)))
-    if is_night := rng.random() < 0.15:
+    is_night = rng.random() < 0.15
+    if is_night:
         frame = at_night(frame, rng)
     if rng.random() < (0.85 if is_night else 0.15):
         frame = add_lamps(frame, rng, round(log_uniform(rng, 1, 10 if near else 3)))
@@ -113,7 +119,7 @@ def _furnished(frame: Frame, rng: np.random.Generator, near: bool) -> Frame:
 
 
 def _with_other_textures(frame: Frame, rng: np.random.Generator) -> Frame:
-    """Turned, sharpened, or with dark figures: so that only weather itself looks like weather."""
+    """Sometimes turns or sharpens the frame, or adds dark figures, so that no texture is taken for weather."""
     if rng.random() < 0.2:
         frame = np.rot90(frame, int(rng.integers(1, 4)))
     if rng.random() < 0.25:
@@ -122,7 +128,7 @@ def _with_other_textures(frame: Frame, rng: np.random.Generator) -> Frame:
 
 
 def _through_a_camera(frames: Sequence[Frame], rng: np.random.Generator) -> list[Frame]:
-    """The same noise and compression on each: they are no sign of weather, and are not to be removed."""
+    """Sometimes adds the same noise and JPEG to each frame: they are no sign of weather, and are not to be removed."""
     if rng.random() < 0.3:
         noise = rng.normal(0, log_uniform(rng, 0.003, 0.025), (*frames[0].shape[:2], rng.choice([1, 3])))
         frames = [to_frame(to_field(frame) + noise) for frame in frames]
@@ -130,23 +136,30 @@ def _through_a_camera(frames: Sequence[Frame], rng: np.random.Generator) -> list
     return [_compress(frame, quality) for frame in frames] if rng.random() < 0.4 else list(frames)
 
 
-def _resized(frames: Sequence[Frame], side: int, spans: Sequence[int], rng: np.random.Generator) -> list[Frame]:
-    left, top = (int(rng.integers(whole - span + 1)) for whole, span in zip(frames[0].shape[1::-1], spans, strict=True))
-    box, direction = (left, top, left + spans[0], top + spans[1]), rng.choice([-1, 1])
-    crops = (Image.fromarray(x).resize((side, side), Image.Resampling.BICUBIC, box, reducing_gap=2) for x in frames)
-    return [np.asarray(crop)[:, ::direction] for crop in crops]
+def _random_window(frames: Sequence[Frame], side: int, spans: Sequence[int], rng: np.random.Generator) -> list[Frame]:
+    """The same window of each frame, resized to a square and perhaps mirrored. `spans` is its width and height."""
+    height, width = frames[0].shape[:2]
+    left = int(rng.integers(width - spans[0] + 1))
+    top = int(rng.integers(height - spans[1] + 1))
+    box = (left, top, left + spans[0], top + spans[1])
+    direction = rng.choice([-1, 1])
+    squares = []
+    for frame in frames:
+        square = Image.fromarray(frame).resize((side, side), Image.Resampling.BICUBIC, box, reducing_gap=2)
+        squares.append(np.asarray(square)[:, ::direction])
+    return squares
 
 
 def _most_of(frames: Sequence[Frame], side: int, rng: np.random.Generator) -> list[Frame]:
-    """Squeezed into a square, as a thumbnail is."""
+    """A large part of each frame, squeezed into a square as a thumbnail is."""
     share = np.minimum(1, rng.uniform(0.35, 1.15) * rng.uniform(0.8, 1.2, 2))
-    return _resized(frames, side, np.ceil(share * frames[0].shape[1::-1]).astype(int).tolist(), rng)
+    return _random_window(frames, side, np.ceil(share * frames[0].shape[1::-1]).astype(int).tolist(), rng)
 
 
 def crop(frames: Sequence[Frame], side: int, rng: np.random.Generator, native: bool) -> list[Frame]:
     """The same square of each frame, at any scale up to the whole: attention reads the histogram of all it sees.
 
-    Some `native` crops are enlarged, since a large frame is softer than a small one.
+    A `native` crop is never shrunk. Some are enlarged, since a large frame is softer than a small one.
     """
     largest = min(frames[0].shape[:2])
     span = min(side, largest)
@@ -154,11 +167,11 @@ def crop(frames: Sequence[Frame], side: int, rng: np.random.Generator, native: b
         span += round((largest - span) * rng.random() ** 0.5)
     elif rng.random() < 0.35:
         span = math.ceil(span / rng.uniform(1, 2.5))
-    return _resized(frames, side, (span, span), rng)
+    return _random_window(frames, side, (span, span), rng)
 
 
 def vary_colours(clean: Frame, rng: np.random.Generator) -> Frame:
-    """Other cameras and other light. The black level is never raised, since that is what haze does."""
+    """The frame as another camera or light might show it. The black level is never raised, since haze does that."""
     if rng.random() < 0.25:
         return clean
     image = Image.fromarray(clean)

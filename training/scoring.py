@@ -22,7 +22,7 @@ from runtime.frames import Frame
 from runtime.media.interface import FrameSource
 from weather import add_weather
 
-#: The PSNR of a test input, in dB.
+#: The lowest and the highest PSNR of a synthetic test input, in dB.
 _TEST_RANGES = {"haze": (10, 18), "rain": (18, 26), "snow": (18, 26)}
 _MOST_DRAWS = 50
 #: Scores are capped at this when weights are compared, or clear frames at 100 dB would outweigh the weather.
@@ -40,18 +40,20 @@ class Score:
 
 
 def score(network: nn.Module, frames: Iterable[tuple[str, Frame, Frame]]) -> dict[str, Score]:
-    """Mean RGB PSNR for each kind among (kind, degraded, clean). A frame that comes twice running is restored once."""
-    figures, pictures, last = defaultdict(list), {}, None
+    """The mean RGB PSNR for each kind of frame. Each of `frames` is a kind, a degraded frame and its target."""
+    figures, pictures, previous = defaultdict(list), {}, None
     for kind, degraded, clean in frames:
-        if degraded is not last:
-            restored, last = restore_frame(network, degraded), degraded
+        if degraded is not previous:  # One frame may come with several targets in a row.
+            restored, previous = restore_frame(network, degraded), degraded
         figures[kind].append((psnr(degraded, clean), psnr(restored, clean)))
         if kind not in pictures:
             pictures[kind] = np.hstack([degraded, restored, clean])
-    return {
-        kind: Score(len(rows), *np.mean(rows, axis=0).tolist(), min(out for _, out in rows), pictures[kind])  # type: ignore[call-arg]
-        for kind, rows in figures.items()
-    }
+    scores = {}
+    for kind, rows in figures.items():
+        mean_before, mean_after = np.mean(rows, axis=0).tolist()
+        worst_after = min(after for _, after in rows)
+        scores[kind] = Score(len(rows), mean_before, mean_after, worst_after, pictures[kind])
+    return scores
 
 
 def mean_psnr(scores: dict[str, Score]) -> float:
@@ -63,7 +65,7 @@ def before_and_after(
     first: nn.Module, last: nn.Module, frames: Callable[[], Iterable[tuple[str, Frame, Frame]]]
 ) -> tuple[str, bool]:
     """A table of the two networks' scores on the same held-out frames, and whether the last is the better."""
-    before, after = (score(x, tqdm(frames(), "Held-out frames", leave=False)) for x in (first, last))
+    before, after = (score(network, tqdm(frames(), "Held-out frames", leave=False)) for network in (first, last))
     rows = [
         [kind, old.frames, old.input_psnr, old.psnr, new.psnr, old.worst_psnr, new.worst_psnr]
         for (kind, old), new in zip(before.items(), after.values(), strict=True)
@@ -88,9 +90,18 @@ def synthetic_test_frames(source: FrameSource) -> Iterator[tuple[str, Frame, Fra
         clean, rng = item.frame, np.random.default_rng(index)
         yield "clear", clean, clean
         for kind, (lowest, highest) in _TEST_RANGES.items():
-            draws = (add_weather(clean, kind, rng) for _ in range(_MOST_DRAWS))
-            if (frame := next((x for x in draws if lowest <= psnr(x, clean) <= highest), None)) is not None:
-                yield kind, frame, clean
+            for _ in range(_MOST_DRAWS):
+                degraded = add_weather(clean, kind, rng)
+                if lowest <= psnr(degraded, clean) <= highest:
+                    yield kind, degraded, clean
+                    break
+
+
+def paired_test_frames(source: FrameSource) -> Iterator[tuple[str, Frame, Frame]]:
+    """Each frame that has ground truth, with the source's path as its kind."""
+    for item in source.read(range(len(source))):
+        if item.clean is not None:
+            yield str(source.path), item.frame, item.clean
 
 
 def without_histogram_attention(network: nn.Module) -> nn.Module:

@@ -50,16 +50,17 @@ def main() -> None:
 
     names = ("network", "epochs", "minutes", "batch", "crops", "learning_rate", "seed")
     recipe = replace(RECIPES[args.recipe], minutes=None) if args.epochs else RECIPES[args.recipe]
-    recipe = replace(recipe, **{name: vars(args)[name] for name in names if vars(args)[name] is not None})
+    overrides = {name: value for name, value in vars(args).items() if name in names and value is not None}
+    recipe = replace(recipe, **overrides)
     scenes = split_scenes(args.clean, args.pairs, args.foggy, args.class_maps, recipe.stage is not None, args.topic)
     run = Run(recipe, scenes, args.out, args.init, args.precision, args.save_every, args.validate_every, args.workers)
     with this_process() as process:
         initial = run.first_network()[0]
         train(run)
     if process.leads:
-        best = args.out / "best.safetensors"
-        ends = (initial, networks.load(best))
-        first, last = (x.get_submodule(recipe.stage or "").to(process.device).eval() for x in ends)
+        best = networks.load(args.out / "best.safetensors")
+        first = initial.get_submodule(recipe.stage or "").to(process.device).eval()
+        last = best.get_submodule(recipe.stage or "").to(process.device).eval()
         table, has_gained = before_and_after(first, last, lambda: validation_frames(scenes.validation, recipe.stage))
         print(table, closing_advice(args.out, has_gained), sep="\n")
 

@@ -1,5 +1,6 @@
 import re
 import shutil
+from functools import partial
 
 import pytest
 import torch
@@ -24,7 +25,8 @@ GATE_SIZE = Size(240, 240)
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
     """Seven frames, a student, and a teacher whose second block can be coarse."""
-    (folder := tmp_path_factory.mktemp("data") / "frames").mkdir()
+    folder = tmp_path_factory.mktemp("data") / "frames"
+    folder.mkdir()
     for index, scene in enumerate(list(weather.calibration_scenes(*SMALL))[:7]):
         write_image(folder / f"{index}.png", scene.clean)
     save(small("compact"), folder.with_name("student.safetensors"))
@@ -44,7 +46,8 @@ def a_second_a_step(monkeypatch):
 
 def figures(report, title):
     """Frames, input, before, after, worst before and worst after."""
-    return [float(x) for x in re.search(rf"^{title} +([\d. ]+)$", report, re.MULTILINE)[1].split()]
+    row = re.search(rf"^{title} +([\d. ]+)$", report, re.MULTILINE)[1]
+    return [float(figure) for figure in row.split()]
 
 
 def test_a_student_learns_an_onnx_teacher_from_unlabelled_frames(data, tmp_path, a_second_a_step):
@@ -52,7 +55,8 @@ def test_a_student_learns_an_onnx_teacher_from_unlabelled_frames(data, tmp_path,
     options = ["--student", data / "student.safetensors", "--weather", "haze", "--minutes", 2, "--out", tmp_path / "d"]
     report = run_main("training.distil", teacher, "--frames", data / "frames", *options)
     count, _, before, after, worst_before, worst_after = figures(report, "against the teacher")
-    assert count == 2 and after > before + 6 and worst_before < worst_after < after
+    assert count == 2 and worst_before < worst_after < after
+    assert after > before + 6  # It ends at least halfway to the teacher.
     assert figures(report, "against the frame under synthetic haze")[0] == 1 and "The teacher scores" in report
     assert networks.load(tmp_path / "d" / "best.safetensors").config.widths == (8, 16)
     assert "Deploy it with" in report
@@ -82,7 +86,8 @@ def test_the_teacher_runs_once_on_each_whole_frame_though_the_run_is_stopped(tmp
 
 def test_a_folder_that_holds_anything_else_is_left_alone(data, tmp_path, a_second_a_step):
     distil(halve_red(), data / "frames", "compact-small", tmp_path / "d", minutes=0.01)
-    write_image(shutil.copytree(data / "frames", other := tmp_path / "other") / "3.png", noise())
+    other = shutil.copytree(data / "frames", tmp_path / "other")
+    write_image(other / "3.png", noise())
     before = snapshot(tmp_path)
     with pytest.raises(FairweatherError, match="frames was"):
         distil(halve_red(), other, "compact-small", tmp_path / "d", minutes=0.01)
@@ -118,9 +123,9 @@ def retuned(data, out, **options):
 
 
 def test_weights_that_pass_the_real_gate_are_not_changed(data, tmp_path, monkeypatch):
-    monkeypatch.setattr(retuning, "Request", lambda *x, real=retuning.Request, **y: real(*x, **y, gate_frames=1))
+    monkeypatch.setattr(retuning, "Request", partial(retuning.Request, gate_frames=1))
     done = retuned(data, tmp_path)
-    start, end = (networks.load(x).state_dict() for x in (data / "teacher.safetensors", done.checkpoint))
+    start, end = (networks.load(path).state_dict() for path in (data / "teacher.safetensors", done.checkpoint))
     assert done.refusal is None and all(torch.equal(start[key], end[key]) for key in start)
 
 
@@ -142,6 +147,7 @@ def test_retuning_brings_the_lowering_closer_and_stops_at_the_first_pass(data, t
     verdicts += ["too far", None]
     done = retuned(data, tmp_path, minutes=2)
     assert done.refusal is None and not (tmp_path / "round-2").exists()
+    # That is 2 dB closer, which is about what a trained network misses the gate by.
     assert apart(done.checkpoint) < 0.8 * apart(data / "teacher.safetensors")
     assert retuned(data, tmp_path, minutes=2) == done
 

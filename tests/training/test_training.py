@@ -57,11 +57,11 @@ def weights(path):
 
 
 def test_fine_tuning_learns_and_its_checkpoint_deploys_as_it_is(data, tmp_path):
-    train(run := paired_run(data, tmp_path / "run", replace(QUICK, epochs=30), validate_every=45))
-    (result,) = score(
-        networks.load(best := run.out / "best.safetensors"), validation_frames(run.scenes.validation)
-    ).values()
-    assert result.psnr > result.input_psnr + 4
+    run = paired_run(data, tmp_path / "run", replace(QUICK, epochs=30), validate_every=45)
+    train(run)
+    best = run.out / "best.safetensors"
+    (result,) = score(networks.load(best), validation_frames(run.scenes.validation)).values()
+    assert result.psnr > result.input_psnr + 4  # Well over half of the squared error is gone.
     with safetensors.safe_open(best, "pt") as file:
         assert json.loads(file.metadata()["config"])["widths"] == [8, 16]
         assert json.loads(file.metadata()["training"])["epochs"] == 30
@@ -98,9 +98,8 @@ def test_terms_pass_from_the_first_weights_and_from_a_teacher(data, tmp_path):
 def test_a_killed_run_resumes_to_the_same_weights(data, tmp_path):
     succeeds(command("training.train", *arguments(data, tmp_path / "whole", 25)))
     killed = arguments(data, tmp_path / "killed", 25)
-    with subprocess.Popen(
-        [sys.executable, "-m", "training.train", *killed], cwd=ROOT, stderr=subprocess.DEVNULL
-    ) as run:
+    command_line = [sys.executable, "-m", "training.train", *killed]
+    with subprocess.Popen(command_line, cwd=ROOT, stderr=subprocess.DEVNULL) as run:
         while not (tmp_path / "killed" / "last.safetensors").exists() and run.poll() is None:
             time.sleep(0.01)
         time.sleep(0.15)
@@ -115,24 +114,12 @@ def test_a_killed_run_resumes_to_the_same_weights(data, tmp_path):
 def test_two_processes_train_as_one_does(data, tmp_path):
     recipe = ["--recipe", "dehazer"]
     succeeds(command("training.train", *recipe, *arguments(data, tmp_path / "one", 2)))
-    launch = [
-        "--nproc-per-node",
-        2,
-        "--rdzv-backend",
-        "c10d",
-        "--rdzv-endpoint",
-        "127.0.0.1:0",
-        "--local-addr",
-        "127.0.0.1",
-    ]
-    succeeds(
-        command(
-            "torch.distributed.run", *launch, "-m", "training.train", *recipe, *arguments(data, tmp_path / "two", 2)
-        )
-    )
+    launch = ["--nproc-per-node", 2, "--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0"]
+    launch += ["--local-addr", "127.0.0.1", "-m", "training.train"]
+    succeeds(command("torch.distributed.run", *launch, *recipe, *arguments(data, tmp_path / "two", 2)))
     start = weights(data / "start.safetensors")
     one, two = (weights(tmp_path / name / "last.safetensors") - start for name in ("one", "two"))
-    assert (one - two).norm() < 0.05 * one.norm()
+    assert (one - two).norm() < 0.05 * one.norm()  # Only the order of their sums differs.
 
 
 def test_a_nan_loss_stops_the_run_and_spares_the_checkpoints(data, tmp_path, monkeypatch):
@@ -147,9 +134,8 @@ def test_a_nan_loss_stops_the_run_and_spares_the_checkpoints(data, tmp_path, mon
     monkeypatch.setitem(losses.TERMS, "rmse", poisoned)
     with pytest.raises(FairweatherError, match="stopped at step 4: the loss is nan"):
         train(paired_run(data, tmp_path, save_every=3))
-    assert {
-        path: content for path, content in snapshot(tmp_path).items() if path.suffix == ".safetensors"
-    }.items() < saved.items()
+    checkpoints = {path: content for path, content in snapshot(tmp_path).items() if path.suffix == ".safetensors"}
+    assert checkpoints.items() < saved.items()
     assert weights(tmp_path / "last.safetensors").isfinite().all()
 
 
@@ -161,9 +147,13 @@ def test_a_nan_gradient_is_never_saved(data, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
-def test_mixed_precision(precision, data, tmp_path):
-    train(paired_run(data, tmp_path, precision=precision))
-    assert not torch.equal(weights(tmp_path / "last.safetensors"), weights(data / "start.safetensors"))
+def test_mixed_precision_is_used_and_learns_as_fp32_does(precision, data, tmp_path):
+    def change(precision):
+        train(paired_run(data, tmp_path / precision, precision=precision))
+        return weights(tmp_path / precision / "last.safetensors") - weights(data / "start.safetensors")
+
+    mixed, exact = change(precision), change("fp32")
+    assert 0 < (mixed - exact).norm() < 0.5 * exact.norm()  # It ends nearer to FP32's weights than to its first.
 
 
 def test_another_runs_folder_is_not_overwritten(data, tmp_path):
@@ -194,8 +184,9 @@ def test_a_corrupt_held_out_frame_is_found_before_the_first_step(data, tmp_path)
 def test_a_run_that_began_with_the_first_starter_goes_on(data, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr("networks.checkpoints.STARTER_PATH", data / "start.safetensors")
-        train(run := paired_run(data, tmp_path, init="starter"))
-    monkeypatch.setattr("training.loop.EARLIER_STARTERS", [sha256_of(data / "start.safetensors")])
+        run = paired_run(data, tmp_path, init="starter")
+        train(run)
+    monkeypatch.setattr("training.run_upgrade.EARLIER_STARTERS", [sha256_of(data / "start.safetensors")])
     assert train(run) > 0 and networks.load(tmp_path / "best.safetensors").config == small("compact").config
 
 
@@ -242,11 +233,13 @@ def test_the_papers_schedules():
 
 
 def test_ssim_matches_scikit_image():
-    a, b = (x / 255 for x in (weather.ordinary_scenes(*SMALL)[0].frame, weather.ordinary_scenes(*SMALL)[0].clean))
+    scene = weather.ordinary_scenes(*SMALL)[0]
+    pictures = scene.frame / 255, scene.clean / 255
     expected = structural_similarity(
-        a, b, channel_axis=2, data_range=1, gaussian_weights=True, use_sample_covariance=False
+        *pictures, channel_axis=2, data_range=1, gaussian_weights=True, use_sample_covariance=False
     )
-    assert float(losses.ssim(*(torch.tensor(x).permute(2, 0, 1)[None] for x in (a, b)))) == pytest.approx(expected)
+    batches = [torch.tensor(picture).permute(2, 0, 1)[None] for picture in pictures]
+    assert float(losses.ssim(*batches)) == pytest.approx(expected)
 
 
 def test_the_multi_weather_loss_is_the_papers_sum(tmp_path, monkeypatch):
@@ -267,7 +260,8 @@ def test_the_multi_weather_loss_is_the_papers_sum(tmp_path, monkeypatch):
 
 def test_steadiness_is_part_of_the_loss(data, tmp_path):
     def first_loss(steadiness):
-        train(run := paired_run(data, tmp_path / str(steadiness), replace(QUICK, epochs=1, steadiness=steadiness)))
+        run = paired_run(data, tmp_path / str(steadiness), replace(QUICK, epochs=1, steadiness=steadiness))
+        train(run)
         return EventAccumulator(str(run.out / "tensorboard")).Reload().Scalars("loss")[0].value
 
     # At least the term's own least value, and far less than the error against the clean frame.
