@@ -20,13 +20,13 @@ class Network(nn.Module):
     """RGB in [0, 1], NCHW, any size, in and out. The output is not clamped."""
 
     name: ClassVar[str]
-    #: (authors' text, our text), replaced in order in a checkpoint's keys, and backwards to name a key to its owner.
+    #: Pairs of (authors' text, our text), replaced in this order in a checkpoint's keys. Messages undo them.
     renames: ClassVar[Sequence[tuple[str, str]]] = ()
     #: Keys that the authors save and never use.
     unused: ClassVar[re.Pattern[str] | None] = None
 
     config: Any
-    #: Those under which its weights may be used, if they are known.
+    #: The licence terms of its weights, if they are known.
     terms: str | None = None
     side_multiple = 1
     smallest_side = 1
@@ -51,7 +51,7 @@ class Network(nn.Module):
 
 
 def pad_to(image: Tensor, multiple: int, smallest: int = 1) -> Tensor:
-    """At the bottom and the right: by reflection, or by repetition where there is too little to reflect."""
+    """Pads the bottom and the right: by reflection, or by repetition where there is too little to reflect."""
     height, width = image.shape[-2:]
     bottom, right = (-(-max(side, smallest) // multiple) * multiple - side for side in (height, width))
     if not bottom and not right:
@@ -62,7 +62,8 @@ def pad_to(image: Tensor, multiple: int, smallest: int = 1) -> Tensor:
 def count_children(keys: Collection[str], prefix: str) -> int:
     """How many numbered modules stand under `prefix`."""
     pattern = re.compile(re.escape(prefix) + r"\.(\d{1,3})\.")
-    return max((int(match[1]) + 1 for key in keys if (match := pattern.match(key))), default=0)
+    matches = [pattern.match(key) for key in keys]
+    return max((int(match[1]) + 1 for match in matches if match), default=0)
 
 
 def mentions(keys: Collection[str], text: str) -> bool:

@@ -1,4 +1,8 @@
-"""From a checkpoint to the network that it belongs to, and back."""
+"""From a checkpoint to the network that it belongs to, and back.
+
+A checkpoint has no format number, since its tensors' shapes give the settings. Only its terms have been recorded in
+another way, which `terms.py` reads.
+"""
 
 from __future__ import annotations
 
@@ -26,21 +30,21 @@ _PRIORS = {prior.name: prior for prior in (DarkChannelPrior, SkyDarkChannelPrior
 #: The names that `load` takes in place of a file.
 BUILT_IN = (STARTER, *_PRIORS)
 STARTER_PATH = Path(__file__).with_name("weights") / "starter.safetensors"
-#: In the key of averaged weights, which are the ones that authors evaluate.
+#: Matches the key of averaged weights, which are the ones that authors evaluate.
 _AVERAGED = re.compile(r"(?i:(?<![a-z])(ema|swa|avg|averaged?|shadow_params)(?![a-z]))|EMA|[a-z]Ema")
 
 
 @dataclasses.dataclass(frozen=True)
 class Checkpoint:
     network: Network
-    #: Of the file.
+    #: The hash of the whole file.
     sha256: str
     #: The key that the weights stood under, such as "params_ema".
     wrapper: str | None = None
 
     @property
     def identity(self) -> str:
-        """Stands for these weights: one file can hold several sets."""
+        """The file's hash with the weights' key, since one file can hold several sets."""
         return f"{self.sha256}#{self.wrapper}" if self.wrapper else self.sha256
 
 
@@ -55,18 +59,21 @@ def load(source: str | Path) -> Network:
 def open_checkpoint(source: str | Path) -> Checkpoint:
     if isinstance(source, str) and source in _PRIORS:
         return Checkpoint(_PRIORS[source]().eval(), hashlib.sha256(source.encode()).hexdigest())
-    path, key = STARTER_PATH if source == STARTER else Path(source), None
+    path = STARTER_PATH if source == STARTER else Path(source)
+    key = None
     if not path.exists() and "#" in str(source):
         name, _, key = str(source).rpartition("#")
         path = Path(name)
     search = Search()
     try:
-        for name, tensors in (groups := read_tensors(path)).items():
+        groups = read_tensors(path)
+        for name, tensors in groups.items():
             search.through(tensors, name)
         if not search.found:
+            if search.misfits:
+                raise max(search.misfits.values(), key=lambda misfit: misfit.likeness)
             keys = some(name for tensors in groups.values() for name in tensors)
-            unknown = CheckpointError(f"is not a known network (its keys begin {keys})")
-            raise max(search.misfits.values(), key=lambda misfit: misfit.likeness) if search.misfits else unknown
+            raise CheckpointError(f"is not a known network (its keys begin {keys})")
     except CheckpointError as error:
         known = ", ".join(sorted(network.name for network in NETWORKS))
         raise CheckpointError(f"{path} {error}. Known networks: {known}.") from error
@@ -78,16 +85,18 @@ def open_checkpoint(source: str | Path) -> Checkpoint:
 
 def recognised(module: torch.nn.Module) -> Network | None:
     """Our form of a module whose weights are those of one known network. Its code may still do something else."""
-    (search := Search()).through(tidied(module.state_dict()), "")
+    search = Search()
+    search.through(tidied(module.state_dict()), "")
     return next(iter(search.found.values())) if len(search.found) == 1 else None
 
 
 def _choose(path: Path, groups: Mapping[str, Tensors], search: Search, key: str | None) -> tuple[str, Network]:
-    # DataParallel's prefix is no part of a key that anyone would name.
+    """The network to take, and its key: the one that `key` names, or else the averaged one, or else the only one."""
+    # Drop DataParallel's "module", which nobody would give as part of a key.
     found = {re.sub(r"(^|\.)module(\.module)*$", "", name): network for name, network in search.found.items()}
 
     def averaging(name: str) -> int:
-        """Wrappers keep the raw weights inside the averaged ones' entry too, under names such as "online_model"."""
+        """Scores the signs that these weights are averaged. An EMA wrapper's "online_model" holds the raw ones."""
         return len(_AVERAGED.findall(name)) + ("n_averaged" in groups.get(name, ())) - 2 * ("online" in name)
 
     if key is not None:
@@ -105,8 +114,12 @@ def _choose(path: Path, groups: Mapping[str, Tensors], search: Search, key: str 
         )
     if key is None and averaging(chosen[0]) > 0:
         logger.info(f"{path}: taking the averaged weights, under {chosen[0]!r}")
-    elif key is None and (unread := next(filter(_AVERAGED.search, [*search.misfits, *groups]), None)):
-        logger.warning(f"{path}: taking the raw weights, since the averaged ones under {unread!r} are not all there")
+    elif key is None:
+        unread = next(filter(_AVERAGED.search, [*search.misfits, *groups]), None)
+        if unread:
+            logger.warning(
+                f"{path}: taking the raw weights, since the averaged ones under {unread!r} are not all there"
+            )
     return chosen[0], found[chosen[0]]
 
 

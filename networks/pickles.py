@@ -14,18 +14,18 @@ from typing import IO, Any
 import torch
 
 _REBUILDERS = {f"_rebuild_{name}" for name in ("tensor", "tensor_v2", "tensor_v3", "parameter", "parameter_with_state")}
-#: Their functions only make data. A file that calls any other function means to do something, and is refused.
+#: The functions of these libraries are taken to make only data. A file that calls any other function is refused.
 _DATA_LIBRARIES = {"_codecs", "collections", "copy_reg", "copyreg", "datetime", "numpy", "pandas", "pathlib", "torch"}
 _DATA_BUILT_INS = {"bytearray", "bytes", "complex", "dict", "frozenset", "getattr", "list", "object", "range", "set"}
 _DATA_BUILT_INS |= {"slice", "tuple", "xrange"}
 
 
 class WouldRunCode(pickle.UnpicklingError):
-    """Its argument names the function."""
+    """The file calls a function that does more than make data. The error's argument names it."""
 
 
 class Inert(dict[Any, Any]):
-    """Its items are those of the object that it stands for, and that object's attributes."""
+    """Stands in for any object in the file. It holds that object's items and attributes as a dictionary."""
 
     stands_for, is_data = "", True
 
@@ -53,8 +53,9 @@ class Inert(dict[Any, Any]):
 
 class Unpickler(pickle.Unpickler):
     def load(self) -> Any:
-        """PyTorch's older format stores a module's source, and its loader can be made to write that to a file."""
-        if (stored := getattr(self, "persistent_load", None)) is not None:
+        """Skips the modules' source code in PyTorch's older format, which its loader can be made to write to a file."""
+        stored = getattr(self, "persistent_load", None)
+        if stored is not None:
             self.persistent_load = lambda key: key[1] if key[0] in ("module", b"module") else stored(key)  # type: ignore[method-assign]
         return super().load()
 
@@ -68,9 +69,10 @@ class Unpickler(pickle.Unpickler):
             return lambda rebuild, _, arguments, __: rebuild(*arguments)
         if (module, name) == ("torch.storage", "UntypedStorage"):
             return type("Bytes", (), {"dtype": torch.uint8})
-        if module == "torch" and isinstance(dtype := vars(torch).get(name), torch.dtype):
-            return dtype
-        package, is_class = module.partition(".")[0], name.rpartition(".")[2].lstrip("_")[:1].isupper()
+        if module == "torch" and isinstance(vars(torch).get(name), torch.dtype):
+            return vars(torch)[name]
+        package = module.partition(".")[0]
+        is_class = name.rpartition(".")[2].lstrip("_")[:1].isupper()
         is_data = package in _DATA_LIBRARIES or (is_class and name != "Popen")
         is_data |= package in ("builtins", "__builtin__") and name in _DATA_BUILT_INS
         return type("Inert", (Inert,), {"stands_for": f"{module}.{name}", "is_data": is_data})

@@ -15,15 +15,16 @@ from torch import Tensor
 from networks import pickles
 
 LARGEST_FILE = 8 << 30
-#: Files that hold a program, by a member of their archive: what they are, and how PyTorch opens them as a module.
-_PROGRAMS = {
-    "constants.pkl": ("a TorchScript file", "torch.jit.load({!r})"),
-    **dict.fromkeys(
-        ("archive_format", "serialized_exported_program.json"), ("a .pt2 file", "torch.export.load({!r}).module()")
-    ),
-}
-#: Counters that thop leaves in a module, and what torch.compile adds to its keys.
-_COUNTERS, _COMPILED = re.compile(r"(^|\.)total_(ops|params)$"), "_orig_mod."
+#: Each kind of file that holds a program, and the call that opens it as a module.
+_TORCHSCRIPT = ("a TorchScript file", "torch.jit.load({!r})")
+_PT2 = ("a .pt2 file", "torch.export.load({!r}).module()")
+#: The members of an archive that show it to be such a file.
+_PROGRAMS = {"constants.pkl": _TORCHSCRIPT, "archive_format": _PT2, "serialized_exported_program.json": _PT2}
+#: The counters that the profiler thop leaves in a module.
+_COUNTERS = re.compile(r"(^|\.)total_(ops|params)$")
+#: What torch.compile adds to a module's keys.
+_COMPILED = "_orig_mod."
+#: Tensors are looked for under at most this many nested containers.
 _DEEPEST = 32
 
 Tensors = dict[str, Tensor]
@@ -36,7 +37,8 @@ class CheckpointError(OSError):
 def read_tensors(path: Path) -> dict[str, Tensors]:
     """Each dictionary of tensors, by the keys that lead to it, joined with dots."""
     content = _read(path)
-    if groups := dict(_groups(content, (), set())):
+    groups = dict(_groups(content, (), set()))
+    if groups:
         return groups
     if isinstance(content, Mapping) and {"param_groups", "optimizer", "optimizers"} & set(content):
         raise CheckpointError("holds an optimiser's state and no weights; give the network's own file")
@@ -44,6 +46,7 @@ def read_tensors(path: Path) -> dict[str, Tensors]:
 
 
 def tidied(state: Mapping[Any, Any]) -> Tensors:
+    """The tensors of a state dict, without what thop and torch.compile add to it."""
     tensors = ((key, value) for key, value in state.items() if isinstance(key, str) and isinstance(value, Tensor))
     return {key.replace(_COMPILED, ""): value.detach() for key, value in tensors if not _COUNTERS.search(key)}
 
@@ -52,14 +55,16 @@ def _groups(content: object, keys: tuple[str, ...], seen: set[int]) -> Iterator[
     if not isinstance(content, Mapping | list | tuple) or id(content) in seen or len(keys) > _DEEPEST:
         return
     seen.add(id(content))
-    items = content if isinstance(content, Mapping) else {str(at): x for at, x in enumerate(content)}
-    if "param_groups" in items:
+    items = content if isinstance(content, Mapping) else {str(index): item for index, item in enumerate(content)}
+    if "param_groups" in items:  # An optimiser's state.
         return
     is_module = isinstance(content, pickles.Inert) and "_modules" in content
-    if tensors := tidied(dict(_state_of(content, "", seen)) if is_module else items):
+    tensors = tidied(dict(_state_of(content, "", seen)) if is_module else items)
+    if tensors:
         yield ".".join(keys), tensors
-    for key, value in () if is_module else items.items():
-        yield from _groups(value, (*keys, str(key)), seen)
+    if not is_module:
+        for key, value in items.items():
+            yield from _groups(value, (*keys, str(key)), seen)
 
 
 def _state_of(module: Any, prefix: str, seen: set[int]) -> Iterator[tuple[str, Any]]:
@@ -103,10 +108,15 @@ def _read(path: Path) -> object:
 
 
 def _refuse_a_program(path: Path) -> None:
-    """With PyTorch's own reader of archives, since `torch.load` would run what that takes for TorchScript."""
+    """Refuses TorchScript and .pt2 files.
+
+    It lists the archive with PyTorch's own reader, since `torch.load` runs whatever that reader takes for TorchScript.
+    """
     with path.open("rb") as file:
         members = torch._C.PyTorchFileReader(file).get_all_records()
-    for kind, call in (_PROGRAMS[name] for name in members if name in _PROGRAMS):
+    programs = [_PROGRAMS[name] for name in members if name in _PROGRAMS]
+    if programs:
+        kind, call = programs[0]
         raise CheckpointError(
             f"is {kind}, which cannot be opened without running its code. If you trust it, pass it from Python: "
             f"export.build_bundle({call.format(str(path))}, 'bundle')"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 import skimage.data
@@ -27,6 +28,7 @@ class Scene:
 
 
 def _cover(picture: NDArray[np.generic], width: int, height: int) -> NDArray[np.uint8]:
+    """The picture, scaled and cropped to fill that size."""
     return np.array(ImageOps.fit(Image.fromarray(picture), (width, height), Image.Resampling.BICUBIC))
 
 
@@ -35,9 +37,8 @@ def ordinary_scenes(width: int, height: int) -> list[Scene]:
     left, _, disparity = skimage.data.stereo_motorcycle()
     nearest_known = ndimage.distance_transform_edt(~np.isfinite(disparity), return_distances=False, return_indices=True)
     depth = _cover(normalise(1 / (disparity[tuple(nearest_known)] + 30)).astype(np.float32), width, height)
-    motorcycle, coffee, rocket = (
-        _cover(x, width, height) for x in (left, skimage.data.coffee(), skimage.data.rocket())
-    )
+    photos = left, skimage.data.coffee(), skimage.data.rocket()
+    motorcycle, coffee, rocket = (_cover(photo, width, height) for photo in photos)
     fog = np.rint(255 * scatter(motorcycle / 255, 0.5 + 0.9 * depth, airlight=0.88)).astype(np.uint8)
     return [
         Scene("fog", fog, motorcycle),
@@ -49,7 +50,7 @@ def ordinary_scenes(width: int, height: int) -> list[Scene]:
 def calibration_scenes(width: int, height: int) -> Iterator[Scene]:
     """Other photos than the ordinary scenes', each under every kind of weather."""
     photos = {"astronaut": skimage.data.astronaut(), "cat": skimage.data.chelsea()}
-    for index, (kind, name) in enumerate((kind, name) for kind in KINDS for name in photos):
-        # A turn of the channels stands in for the colours that two photos lack.
+    for index, (kind, name) in enumerate(product(KINDS, photos)):
+        # Rotating the channels gives colours that the two photos lack.
         clean = _cover(np.roll(photos[name], index % 3, axis=2), width, height)
         yield Scene(f"{name}-{kind}", add_weather(clean, kind, np.random.default_rng(index)), clean)

@@ -16,20 +16,24 @@ from weather.haze import guess_depth, scatter
 
 #: No part of a target has more than this times its input's contrast.
 _MOST_GAIN = 3.0
-#: A target keeps at least this share of its input's brightness, and its highlights are raised no higher than this.
-_LEAST_BRIGHTNESS, _HIGHLIGHTS, _MOST_EXPOSURE = 0.72, 0.95, 1.6
+#: A target keeps at least this share of its input's brightness.
+_LEAST_BRIGHTNESS = 0.72
+#: The new exposure raises the highlights no higher than this.
+_HIGHLIGHTS = 0.95
+#: The new exposure multiplies the light by no more than this.
+_MOST_EXPOSURE = 1.6
 #: Light haze on a bright day hardly moves a camera's exposure, so its target is the scene itself, down to this share.
 _LEAST_IN_LIGHT_HAZE = 0.62
 #: The share of the dark channel that is taken to be veil in a real frame. The rest keeps shadows from black.
 _VEIL_SHARE = 0.73
 #: A real frame's noise and compression allow less gain.
 _MOST_REAL_GAIN = 2.3
-#: In CamVid's class maps.
+#: The labels of the sky, and of the road and the pavement, in CamVid's class maps.
 _SKY, _GROUND = 0, (3, 4)
 
 
 def depth_from_classes(classes: NDArray[np.uint8]) -> Field:
-    """In [0, 1]. The ground is a plane, all else is as far as the ground that it stands on, and the sky is farthest."""
+    """Depth in [0, 1]. The ground is a plane, a thing is as far as the ground under it, and the sky is farthest."""
     height = len(classes)
     rows, ground = np.arange(height)[:, None], np.isin(classes, _GROUND)
     horizon = np.argmax(ground.any(axis=1)) - 0.02 * height
@@ -39,14 +43,14 @@ def depth_from_classes(classes: NDArray[np.uint8]) -> Field:
 
 
 def exposed_like(restored: Field, foggy: Field) -> Field:
-    """As bright as the foggy frame, if its highlights leave room."""
+    """Brightens `restored` to match the foggy frame, as far as its highlights leave room."""
     headroom = _HIGHLIGHTS / max(float(np.quantile(restored.max(axis=2), 0.96)), 1e-3)
     gain = min(0.97 * float(foggy.mean()) / max(float(restored.mean()), 1e-3), headroom, _MOST_EXPOSURE)
     return _no_darker_than(_LEAST_BRIGHTNESS, np.clip(restored * max(1, gain), 0, 1), foggy)
 
 
 def _no_darker_than(share: float, restored: Field, foggy: Field) -> Field:
-    """Leaves as much fog as keeps that share of the brightness."""
+    """Blends fog back into `restored`, until it has at least that share of the foggy frame's brightness."""
     lost = 1 - float(restored.mean()) / max(float(foggy.mean()), 1e-3)
     return foggy + (restored - foggy) * (1 - share) / max(lost, 1 - share)
 
@@ -72,8 +76,10 @@ def add_fog(clean: Field, rng: np.random.Generator, depth: Field | None = None) 
         airlight = light * (1 - rng.uniform(0, 0.3) * smooth_noise(rng, height, width, 2))[..., None]
         # The fog lights the scene too, and what is brighter than it glows.
         lamps = np.maximum(clean - 0.9, 0) * 10 * (clean.mean() < 0.25)
-        glow = ndimage.gaussian_filter(lamps, (*[height * rng.uniform(0.01, 0.04)] * 2, 0)) if lamps.any() else 0
-        clean, airlight = np.maximum(clean * light * rng.uniform(0.7, 1.1), lamps), airlight + 4 * glow
+        if lamps.any():
+            blur = height * rng.uniform(0.01, 0.04)
+            airlight = airlight + 4 * ndimage.gaussian_filter(lamps, (blur, blur, 0))
+        clean = np.maximum(clean * light * rng.uniform(0.7, 1.1), lamps)
     optical_depth = density * distance
     foggy = np.minimum(scatter(clean, optical_depth, airlight), 1)
     cleared = scatter(clean, np.maximum(optical_depth - np.log(_MOST_GAIN), 0), airlight)

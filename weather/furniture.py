@@ -12,7 +12,7 @@ from weather.fields import log_uniform, to_field, to_levels
 
 _WHITE, _RED, _BLUE, _YELLOW = (255, 255, 255), (210, 30, 30), (20, 70, 170), (240, 200, 40)
 _LAMPS = (_WHITE, _WHITE, _WHITE, (255, 240, 200), (255, 190, 90), (255, 60, 40), (70, 255, 170), (210, 230, 255))
-#: A face, its rim, and its lettering.
+#: The colours of a sign's face, rim and lettering.
 _SIGNS = ((_WHITE, _RED, (0, 0, 0)), (_BLUE, _WHITE, _WHITE), ((20, 100, 60), _WHITE, _WHITE), (_YELLOW, 0, 0))
 _font = cache(ImageFont.load_default)
 
@@ -23,14 +23,18 @@ def at_night(frame: NDArray[np.uint8], rng: np.random.Generator) -> NDArray[np.u
 
 
 def add_lamps(frame: NDArray[np.uint8], rng: np.random.Generator, count: int) -> NDArray[np.uint8]:
-    """Alone and in rows, with hard edges or with a glow."""
+    """Adds lamps, alone and in rows, with hard edges or with a glow."""
     height, width = frame.shape[:2]
-    draw = ImageDraw.Draw(lights := Image.new("RGB", (width, height)))
+    lights = Image.new("RGB", (width, height))
+    draw = ImageDraw.Draw(lights)
     for _ in range(count):
-        (x, y), side = rng.uniform(0, (width, height)), log_uniform(rng, 1, 12)
-        colour, shape = _LAMPS[rng.integers(len(_LAMPS))], draw.ellipse if rng.random() < 0.6 else draw.rectangle
+        corner = rng.uniform(0, (width, height))
+        side = log_uniform(rng, 1, 12)
+        colour = _LAMPS[rng.integers(len(_LAMPS))]
+        shape = draw.ellipse if rng.random() < 0.6 else draw.rectangle
         step = side * rng.uniform(2, 7) * np.array([1, rng.normal(0, 0.3)])
-        for left, top in (x, y) + step * np.arange(rng.choice([1, 1, 1, 2, 2, 4]))[:, None]:
+        in_a_row = rng.choice([1, 1, 1, 2, 2, 4])
+        for left, top in corner + step * np.arange(in_a_row)[:, None]:
             shape((left, top, left + side, top + side), fill=colour)
     layer = to_field(np.asarray(lights))
     if rng.random() < 0.5:
@@ -41,31 +45,38 @@ def add_lamps(frame: NDArray[np.uint8], rng: np.random.Generator, count: int) ->
 
 
 def add_signs(frame: NDArray[np.uint8], rng: np.random.Generator, count: int) -> NDArray[np.uint8]:
-    """Round and square signs with lettering, bare text, and dashed lines."""
-    draw = ImageDraw.Draw(image := Image.fromarray(frame))
+    """Adds round and square signs with lettering, bare text, and dashed lines."""
+    image = Image.fromarray(frame)
+    draw = ImageDraw.Draw(image)
     for _ in range(count):
-        (x, y), side = rng.uniform(0, image.size), log_uniform(rng, 6, 48)
+        x, y = rng.uniform(0, image.size)
+        side = log_uniform(rng, 6, 48)
         face, rim, ink = _SIGNS[rng.integers(len(_SIGNS))]
-        kind, text = rng.integers(4), "".join(map(chr, rng.integers(48, 91, 8)))
-        if kind == 0:
-            step = side * np.array([np.cos(angle := rng.uniform(0, np.pi)), np.sin(angle)])
+        kind = ("dashes", "text", "round", "square")[rng.integers(4)]
+        text = "".join(map(chr, rng.integers(48, 91, 8)))
+        if kind == "dashes":
+            angle = rng.uniform(0, np.pi)
+            step = side * np.array([np.cos(angle), np.sin(angle)])
             paint, thickness = (int(rng.integers(170, 256)),) * 3, 1 + int(side * rng.uniform(0, 0.15))
             for start in (x, y) + step * rng.uniform(1.5, 3) * np.arange(-3, 4)[:, None]:
                 draw.line([*start, *(start + step)], paint, thickness)
-        elif kind == 1:
+        elif kind == "text":
             draw.text((x, y), text, _WHITE, _font(round(4 + side / 3)))
         else:
-            shape = draw.ellipse if kind == 2 else draw.rectangle
+            shape = draw.ellipse if kind == "round" else draw.rectangle
             shape((x - side / 2, y - side / 2, x + side / 2, y + side / 2), face, rim, 1 + int(side / 10))
             draw.text((x, y), text[:2], ink, _font(round(side / 2)), anchor="mm")
     return np.asarray(image)
 
 
 def add_figures(frame: NDArray[np.uint8], rng: np.random.Generator, count: int) -> NDArray[np.uint8]:
-    """Dark shapes, as far people and cars are in fog."""
-    draw = ImageDraw.Draw(image := Image.fromarray(frame), "RGBA")
+    """Adds dark shapes, like distant people and cars in fog."""
+    image = Image.fromarray(frame)
+    draw = ImageDraw.Draw(image, "RGBA")
     for _ in range(count):
-        (x, y), width = rng.uniform(0, image.size), log_uniform(rng, 3, 24)
-        shade = (*[int(rng.integers(80))] * 3, int(rng.integers(70, 256)))
+        x, y = rng.uniform(0, image.size)
+        width = log_uniform(rng, 3, 24)
+        grey, opacity = int(rng.integers(80)), int(rng.integers(70, 256))
+        shade = (grey, grey, grey, opacity)
         draw.rounded_rectangle((x, y, x + width, y + width * rng.uniform(0.6, 3)), rng.uniform(0, width / 3), shade)
     return np.asarray(image)

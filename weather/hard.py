@@ -15,20 +15,24 @@ def hard_scenes(frame: NDArray[np.uint8], white: int = 255, flat: tuple[int, int
     def with_objects(
         name: str, picture: NDArray[np.floating], level: int, *boxes: tuple[float, float, int, int]
     ) -> Scene:
-        objects = tuple((int(x * width), int(y * height), w, h) for x, y, w, h in boxes)
+        """Paints each box at `level`. A box's corner is a share of the frame, and its size is in pixels."""
+        objects = tuple((int(x * width), int(y * height), wide, tall) for x, y, wide, tall in boxes)
         pixels = np.rint(picture).astype(np.uint8)
-        for x, y, w, h in objects:
-            pixels[y : y + h, x : x + w] = level
+        for left, top, wide, tall in objects:
+            pixels[top : top + tall, left : left + wide] = level
         return Scene(name, pixels, objects=objects, hard=True)
 
     sky, stripes = frame.copy(), np.zeros_like(frame)
     sky[: height // 2] = 255
     stripes[:, np.arange(width) // 8 % 2 == 0] = 255
-    plain = {"white": np.full_like(frame, white), "flat": np.full_like(frame, flat), "black": np.zeros_like(frame)}
     return [
         with_objects("night", 0.08 * frame, 255, (0.2, 0.3, 4, 4), (0.55, 0.45, 4, 4), (0.8, 0.6, 4, 4)),
         with_objects("pedestrian", 0.15 * frame + 0.85 * 215, 40, (0.6, 0.55, 8, 20)),
-        *(Scene(name, pixels, hard=True) for name, pixels in {"sky": sky, **plain, "stripes": stripes}.items()),
+        Scene("sky", sky, hard=True),
+        Scene("white", np.full_like(frame, white), hard=True),
+        Scene("flat", np.full_like(frame, flat), hard=True),
+        Scene("black", np.zeros_like(frame), hard=True),
+        Scene("stripes", stripes, hard=True),
     ]
 
 

@@ -19,12 +19,12 @@ class Fall:
     """How one rain or snowfall differs from an ordinary one in a small frame. Each number is a factor."""
 
     size: float = 1
-    #: Of a streak, or of a flake's trail.
+    #: The length of a streak, or of a flake's trail.
     length: float = 1
     strength: float = 1
     defocus: float = 1
     slant: float = 1
-    #: Of the far, the middle and the near particles.
+    #: How many particles are far, at a middle distance, and near.
     numbers: tuple[float, ...] = (1, 1, 1)
     #: How much a streak's light varies along it, and a flake's across it, from 0 to 1.
     mottling: float = 0
@@ -32,7 +32,8 @@ class Fall:
     @classmethod
     def any(cls, rng: np.random.Generator) -> Fall:
         """From drizzle to a blizzard, as frames of up to 1080p show them."""
-        size, kept = log_uniform(rng, 0.7, 1.6 if rng.random() < 0.6 else 4), rng.random(3) < 0.75
+        size = log_uniform(rng, 0.7, 1.6 if rng.random() < 0.6 else 4)
+        kept = rng.random(3) < 0.75  # Which of the three distances have any particles.
         kept[rng.integers(3)] = True
         is_storm = rng.random() < 0.2
         numbers = [log_uniform(rng, 2, 9) if is_storm else layer * log_uniform(rng, 0.6, 5) for layer in kept]
@@ -56,13 +57,13 @@ def _canvas(clean: Field) -> tuple[Image.Image, ImageDraw.ImageDraw]:
 
 
 def _layer(canvas: Image.Image, blur: float, fall: Fall, rng: np.random.Generator) -> Field:
+    """What was drawn on the canvas, at the frame's size, blurred and mottled: from 0 to 1."""
     image = canvas.reduce(_OVERSAMPLING).filter(ImageFilter.GaussianBlur(blur * fall.defocus))
     layer = np.asarray(image, dtype=np.float32) / 255
     if fall.mottling:
         cells = 2 + int(max(image.size) / log_uniform(rng, 8, 80) / fall.size)
-        layer = layer * np.minimum(
-            1, 1 + fall.mottling * (1.6 * smooth_noise(rng, image.height, image.width, cells) - 1.2)
-        )
+        clouds = smooth_noise(rng, image.height, image.width, cells)
+        layer = layer * np.minimum(1, 1 + fall.mottling * (1.6 * clouds - 1.2))
     return np.maximum(layer, 0)[..., None]
 
 
@@ -73,7 +74,9 @@ def _places(rng: np.random.Generator, canvas: Image.Image, per_pixel: float) -> 
 
 def add_rain(clean: Field, rng: np.random.Generator, fall: Fall = ORDINARY) -> Field:
     """I = J + the sum of streak layers (equation 2): far ones fine and dense, near ones long and few."""
-    wind, strength, rainy = fall.slant * rng.normal(0, 0.25), fall.strength * rng.uniform(0.2, 0.65), clean
+    wind = fall.slant * rng.normal(0, 0.25)
+    strength = fall.strength * rng.uniform(0.2, 0.65)
+    rainy = clean
     layers = ((14, 1, 0.012), (28, 2, 0.003), (55, 3, 0.0006))
     for (length, thickness, per_pixel), number in zip(layers, fall.numbers, strict=True):
         canvas, draw = _canvas(clean)
@@ -93,10 +96,12 @@ def add_snow(clean: Field, rng: np.random.Generator, fall: Fall = ORDINARY) -> F
     """K = J (1 - Z R) + C Z R (equation 3; its veil is `add_haze`): flakes R of opacity Z and colour C."""
     level = rng.uniform(0.8, 1) * min(1, 0.5 + 0.6 * fall.strength)
     colour = np.clip(level + rng.normal(0, 0.015, 3), 0, 1).astype(np.float32)
-    drift, snowy = fall.length * rng.normal((0, 1), 0.6) * rng.uniform(0, 1.5), clean
+    drift = fall.length * rng.normal((0, 1), 0.6) * rng.uniform(0, 1.5)
+    snowy = clean
     layers = ((0.9, 0.006), (1.9, 0.0016), (4.0, 0.0002))
     for (radius, per_pixel), number in zip(layers, fall.numbers, strict=True):
-        (canvas, draw), radius = _canvas(clean), fall.size * radius
+        canvas, draw = _canvas(clean)
+        radius *= fall.size
         centres = _places(rng, canvas, number * per_pixel * log_uniform(rng, 0.3, 2))
         radii = _OVERSAMPLING * radius * rng.uniform(0.6, 1.4, (len(centres), 1)) * rng.uniform(0.8, 1.2, centres.shape)
         opacities = rng.integers(110, 256, len(centres)).tolist()

@@ -10,18 +10,20 @@ from weather.fields import Field, log_uniform, smooth_noise
 
 
 def add_sky(clean: Field, rng: np.random.Generator) -> tuple[Field, Field]:
-    """The frame under a blue, an evening or an overcast sky, and where that sky is."""
+    """The frame under a blue, an evening or an overcast sky, and a map from 0 to 1 of where that sky is."""
     height, width = clean.shape[:2]
     rows = np.linspace(0, 1, height, dtype=np.float32)[:, None]
     hills = smooth_noise(rng, 1, width, int(rng.integers(2, 8))) - 0.5
-    roofs = rng.random(count := int(rng.integers(4, 40)))[np.arange(width) * count // width] ** rng.uniform(1, 6)
+    buildings = int(rng.integers(4, 40))
+    roofs = rng.random(buildings)[np.arange(width) * buildings // width] ** rng.uniform(1, 6)
     skyline = rng.uniform(0.25, 0.9) + rng.uniform(0, 0.3) * hills - rng.uniform(0, 0.7) * roofs
     cover = np.clip(height * (skyline - rows), 0, 1).astype(np.float32)
 
     is_overcast = rng.random() < 0.35
-    saturation, light = (
-        (rng.uniform(0, 0.15), rng.uniform(0.6, 1)) if is_overcast else rng.uniform((0.3, 0.25), (0.8, 1))
-    )
+    if is_overcast:
+        saturation, light = rng.uniform(0, 0.15), rng.uniform(0.6, 1)
+    else:
+        saturation, light = rng.uniform((0.3, 0.25), (0.8, 1))
     hue = rng.normal(0.6, 0.03)
     glow = rng.uniform(0, 0.15) if rng.random() < 0.15 else hue
     zenith = np.array(hsv_to_rgb(hue, saturation, light * rng.uniform(0.7, 1)), np.float32)

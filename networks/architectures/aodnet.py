@@ -25,8 +25,9 @@ class AodNet(Network):
     def __init__(self, config: AodNetConfig | None = None) -> None:
         super().__init__()
         self.config = config = config or AodNetConfig()
-        w = config.width
-        layers = ((3, w, 1), (w, w, 3), (2 * w, w, 5), (2 * w, w, 7), (4 * w, 3, 3))
+        width = config.width
+        # Each is its inputs, its outputs and its kernel's side.
+        layers = ((3, width, 1), (width, width, 3), (2 * width, width, 5), (2 * width, width, 7), (4 * width, 3, 3))
         self.estimators = nn.ModuleList(conv(*layer, bias=True) for layer in layers)
 
     @classmethod

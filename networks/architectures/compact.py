@@ -46,10 +46,10 @@ class CompactHistoformer(Network):
             )
 
         self.stem = nn.Conv2d(3, widths[0], 4, 2, 1)
-        self.down = nn.ModuleList(nn.Conv2d(a, b, 2, 2) for a, b in pairwise(widths))
+        self.down = nn.ModuleList(nn.Conv2d(narrow, wide, 2, 2) for narrow, wide in pairwise(widths))
         self.encoder = nn.ModuleList(map(convolutions, widths, config.conv_depths))
         self.histogram = nn.ModuleList(map(histogram_blocks, widths, config.histogram_depths))
-        self.up = nn.ModuleList(conv(b, a, bias=True) for a, b in pairwise(widths))
+        self.up = nn.ModuleList(conv(wide, narrow, bias=True) for narrow, wide in pairwise(widths))
         self.decoder = nn.ModuleList(map(convolutions, widths[:-1], config.conv_depths))
         self.gain_and_offset = conv(widths[0], outputs, 3, bias=True)
         # Training starts from the identity.
@@ -65,13 +65,14 @@ class CompactHistoformer(Network):
         return cls(read_compact_config(shapes))
 
     def descend(self, centred: Tensor) -> list[Tensor]:
-        """Each level's map, the finest first."""
+        """Encodes an image in [-1, 1], and gives each level's map, the finest first."""
         maps = [self.histogram[0](self.encoder[0](self.stem(centred)))]
         for level, down in enumerate(self.down, start=1):
             maps.append(self.histogram[level](self.encoder[level](down(maps[-1]))))
         return maps
 
     def ascend(self, maps: Sequence[Tensor]) -> Tensor:
+        """Decodes the levels' maps into gains and offsets, at half the frame's size."""
         *skips, x = maps
         for level in reversed(range(len(skips))):
             x = self.decoder[level](skips[level] + F.interpolate(self.up[level](x), scale_factor=2, mode="bilinear"))

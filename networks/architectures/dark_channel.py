@@ -50,7 +50,9 @@ class DarkChannelPrior(Network):
         return 1 - self.config.omega * self.dark_channel(image / airlight)
 
     def restore(self, image: Tensor) -> Tensor:
-        config, (airlight, rough), grey = self.config, self.estimates(image), image.mean(1, keepdim=True)
+        config = self.config
+        airlight, rough = self.estimates(image)
+        grey = image.mean(1, keepdim=True)
         gain, offset = linear_fit(grey, rough, config.filter_radius, config.filter_epsilon)
         return (image - airlight) / (gain * grey + offset).clamp(min=config.least_transmission) + airlight
 
@@ -59,13 +61,17 @@ class SkyDarkChannelPrior(DarkChannelPrior):
     """The prior does not hold in the sky. So the sky is found first, gives the airlight, and is hardly dehazed."""
 
     name = "dark-channel-sky"
-    #: The sky is brighter than this, and has a smaller mean gradient. Its transmission is at least the third.
-    BRIGHTNESS, GRADIENT, TRANSMISSION = 0.5, 0.02, 0.7
-    #: From this share of the frame, the sky alone gives the airlight.
+    #: The sky is brighter than this.
+    BRIGHTNESS = 0.5
+    #: The sky's mean gradient is smaller than this.
+    GRADIENT = 0.02
+    #: The sky's transmission is at least this.
+    TRANSMISSION = 0.7
+    #: If the sky covers this share of the frame, it alone gives the airlight.
     ENOUGH = 0.05
 
     def sky(self, image: Tensor) -> Tensor:
-        """From 0 to 1: bright and smooth, with nothing else above it."""
+        """How far each pixel counts as sky, from 0 to 1. Sky is bright and smooth, with only sky above it."""
         grey = image.mean(1, keepdim=True)
         padded = F.pad(grey, (0, 1, 0, 1), mode="replicate")
         gradient = local_mean((padded[..., 1:, :-1] - grey).abs() + (padded[..., :-1, 1:] - grey).abs(), 2)
@@ -73,7 +79,8 @@ class SkyDarkChannelPrior(DarkChannelPrior):
         return F.relu(1 - unlike.cumsum(2) / self.config.patch)
 
     def estimates(self, image: Tensor) -> tuple[Tensor, Tensor]:
-        share = (sky := self.sky(image)).mean((2, 3), keepdim=True)
+        sky = self.sky(image)
+        share = sky.mean((2, 3), keepdim=True)
         colour = (image * sky).mean((2, 3), keepdim=True) / share.clamp(min=1e-6)
         airlight = self.airlight(image).lerp(colour.clamp(min=1 / 255), (share / self.ENOUGH).clamp(max=1))
         return airlight, torch.maximum(self.transmission(image, airlight), self.TRANSMISSION * sky)

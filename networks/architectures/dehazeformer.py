@@ -59,7 +59,8 @@ class WindowAttention(nn.Module):
         self.meta = nn.Sequential(nn.Linear(2, 256), nn.ReLU(), nn.Linear(256, heads))
 
     def forward(self, qk: Tensor, v: Tensor) -> Tensor:
-        (batch, channels, height, width), shift = v.shape, self.shift
+        batch, channels, height, width = v.shape
+        shift = self.shift
         padding = (shift, -(width + shift) % WINDOW, shift, -(height + shift) % WINDOW)
         padded = F.pad(torch.cat([qk, v], dim=1), padding, mode="reflect")
         rows, columns = padded.shape[2] // WINDOW, padded.shape[3] // WINDOW
@@ -160,10 +161,10 @@ class DehazeFormer(Network):
     @classmethod
     def from_shapes(cls, shapes: Shapes) -> DehazeFormer:
         depths = tuple(count_children(shapes, f"stages.{stage}") for stage in range(5))
-        attending = [
-            [name for i in range(depth) if mentions(shapes, name := f"stages.{stage}.{i}.windows.")]
-            for stage, depth in enumerate(depths)
-        ]
+        attending = []  # For each stage, the prefixes of the window attentions that it has.
+        for stage, depth in enumerate(depths):
+            prefixes = [f"stages.{stage}.{i}.windows." for i in range(depth)]
+            attending.append([prefix for prefix in prefixes if mentions(shapes, prefix)])
         expanders = [shapes[f"stages.{stage}.0.feed_forward.0.weight"] for stage in range(5)]
         return cls(
             DehazeFormerConfig(

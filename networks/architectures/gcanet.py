@@ -26,7 +26,8 @@ def _norm(channels: int) -> nn.Module:
 
 def _edges(image: Tensor) -> Tensor:
     """Each pixel's absolute differences to the neighbours that it has, summed over the colours."""
-    across, down = ((image[..., 1:] - image[..., :-1]).abs(), (image[:, :, 1:] - image[:, :, :-1]).abs())
+    across = (image[..., 1:] - image[..., :-1]).abs()
+    down = (image[:, :, 1:] - image[:, :, :-1]).abs()
     total = F.pad(across, (1, 0)) + F.pad(across, (0, 1)) + F.pad(down, (0, 0, 1, 0)) + F.pad(down, (0, 0, 0, 1))
     return total.sum(1, keepdim=True) / 12
 
@@ -72,17 +73,17 @@ class GcaNet(Network):
     def __init__(self, config: GcaNetConfig | None = None) -> None:
         super().__init__()
         self.config = config = config or GcaNetConfig()
-        w = config.width
+        width = config.width
 
         def activated(*layers: nn.Module) -> list[nn.Module]:
-            return [module for layer in layers for module in (layer, _norm(w), nn.ReLU())]
+            return [module for layer in layers for module in (layer, _norm(width), nn.ReLU())]
 
-        self.encoder = nn.Sequential(*activated(conv(4, w, 3), conv(w, w, 3), conv(w, w, 3, stride=2)))
-        self.context = nn.ModuleList(DilatedBlock(w, dilation) for dilation in (*SMOOTHED_DILATIONS, 1))
-        self.gate = conv(3 * w, 3, 3, bias=True)
-        self.decoder = nn.Sequential(
-            *activated(nn.ConvTranspose2d(w, w, 4, 2, 1), conv(w, w, 3, bias=True)), conv(w, 3, bias=True)
-        )
+        encoder = activated(conv(4, width, 3), conv(width, width, 3), conv(width, width, 3, stride=2))
+        self.encoder = nn.Sequential(*encoder)
+        self.context = nn.ModuleList(DilatedBlock(width, dilation) for dilation in (*SMOOTHED_DILATIONS, 1))
+        self.gate = conv(3 * width, 3, 3, bias=True)
+        decoder = activated(nn.ConvTranspose2d(width, width, 4, 2, 1), conv(width, width, 3, bias=True))
+        self.decoder = nn.Sequential(*decoder, conv(width, 3, bias=True))
 
     @classmethod
     def recognises(cls, keys: Collection[str]) -> bool:
@@ -98,5 +99,5 @@ class GcaNet(Network):
         for block in self.context:
             maps.append(block(maps[-1]))
         low, middle, high = maps[0], maps[4], maps[7]
-        a, b, c = self.gate(torch.cat([low, middle, high], dim=1)).chunk(3, dim=1)
-        return image + self.decoder(a * low + b * middle + c * high) / 255
+        low_gate, middle_gate, high_gate = self.gate(torch.cat([low, middle, high], dim=1)).chunk(3, dim=1)
+        return image + self.decoder(low_gate * low + middle_gate * middle + high_gate * high) / 255

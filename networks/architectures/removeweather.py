@@ -23,7 +23,7 @@ from networks.layers.task_blocks import (
     TokenBlock,
 )
 
-# Token attention's heads leave no trace in the tensors, so they are not settings.
+# A checkpoint's shapes do not show how many heads token attention has, so those numbers are fixed.
 STAGE_TOKEN_HEADS = (1, 2, 4, 4)
 TASK_HEADS = (1, 2, 2)
 GENERATOR_HEADS = 8
@@ -199,8 +199,10 @@ class RemoveWeather(Network):
         for i in (3, 2, 1):
             if not self.config.mixup:
                 x = x + stages[i]
+            elif i == 3:
+                # The released code gives the learned share to the encoder's map here, and to the decoder's above.
+                x = self.mixups[i - 1](stages[i], x)
             else:
-                # The release weights the encoder's side at the deepest stage, and the decoder's above it.
-                x = self.mixups[i - 1](*((stages[i], x) if i == 3 else (x, stages[i])))
+                x = self.mixups[i - 1](x, stages[i])
             x = crop_like(self.up[i - 1](self.decoder[i](x)), like=stages[i - 1])
         return self.tail(self.decoder[0](self.refine(x) + stages[0]))

@@ -13,7 +13,7 @@ from networks.base import Network, Shapes, count_children, mentions
 from networks.layers.common import ChannelNorm, ResidualBlock, conv, crop_like, stack
 from networks.layers.task_blocks import TOKEN_RENAMES, Embed, TokenBlock
 
-# Heads leave no trace in the tensors, so they are not settings.
+# A checkpoint's shapes do not show the numbers of heads, so they are fixed.
 HEADS, INTRA_PATCH_HEADS, DECODER_HEADS = (1, 2, 4, 4), (1, 2, 2), 8
 REDUCTIONS = (4, 2, 2, 1)
 
@@ -64,7 +64,8 @@ class TransWeather(Network):
     def __init__(self, config: TransWeatherConfig | None = None) -> None:
         super().__init__()
         self.config = config = config or TransWeatherConfig()
-        widths, deepest, (half, full) = config.widths, config.widths[-1], config.tail_widths
+        widths, deepest = config.widths, config.widths[-1]
+        half, full = config.tail_widths
 
         def stage(width: int, depth: int, heads: int, reduction: int) -> nn.Module:
             return stack(depth, lambda: TokenBlock(width, heads, 2, reduction))

@@ -40,7 +40,7 @@ class WeatherOdds(nn.Conv2d):
 
 
 class _Stage(CompactHistoformer):
-    #: Up to these log odds it does nothing: to harm a clear frame is worse than to leave faint weather.
+    #: Up to these log odds a stage does nothing, since harming a clear frame is worse than leaving faint weather.
     doubtful: ClassVar[float]
 
     def __init__(self, config: CompactConfig, outputs: int) -> None:
@@ -50,6 +50,7 @@ class _Stage(CompactHistoformer):
         self.odds = WeatherOdds(width, start=(self.doubtful + _CERTAIN) / 2)
 
     def correction(self, centred: Tensor) -> Tensor:
+        """The gains and offsets, scaled by how sure the stage is that the frame has its weather."""
         *maps, deepest = self.descend(centred)
         summary = F.relu(self.summary(deepest.mean((2, 3), keepdim=True)))
         strength = ((self.odds(summary) - self.doubtful) / (_CERTAIN - self.doubtful)).clamp(0, 1)

@@ -39,7 +39,7 @@ class UNet(Network):
         super().__init__()
         self.config = config
         widths = [config.width << level for level in range(4)]
-        # The top level keeps its skip beside it to the end.
+        # The top level's skip is concatenated and never reduced, so that level is twice as wide.
         decoder_widths = [2 * widths[0], widths[1], widths[2]]
 
         def blocks(width: int, level: int, depth: int) -> nn.Module:
@@ -56,7 +56,8 @@ class UNet(Network):
         self.output = conv(decoder_widths[0], 3, 3)
 
     def restore_beside(self, image: Tensor, side_branch: nn.ModuleList) -> Tensor:
-        x, side, skips = self.encoder[0](self.embed(image)), image, []
+        x = self.encoder[0](self.embed(image))
+        side, skips = image, []
         for level in range(3):
             skips.append(x)
             side = side_branch[level](side)

@@ -27,6 +27,7 @@ class HistogramPaths(nn.Module):
         self.scores = CosineScores()
 
     def path(self, q: Tensor, k: Tensor, v: Tensor, bin_wise: bool) -> Tensor:
+        """One of the two attentions, bin-wise or frequency-wise. It takes and gives [batch, channels, pixels]."""
         rows = self.weights(q, k, bin_wise) @ self.cut(v, bin_wise)
         rows = rows.reshape(*v.shape[:2], self.heads, -1)
         return (rows if bin_wise else rows.transpose(2, 3)).flatten(2)[..., : v.shape[2]]
@@ -37,7 +38,7 @@ class HistogramPaths(nn.Module):
         return F.pad(scores, (0, 1)).softmax(-1)[..., :-1]
 
     def cut(self, x: Tensor, bin_wise: bool) -> Tensor:
-        """Each channel as one row a head: consecutive runs (bin-wise), or interleaved values (frequency-wise)."""
+        """Cuts each channel into as many rows as heads: in runs (bin-wise), or interleaved (frequency-wise)."""
         batch, channels, pixels = x.shape
         if pixels % self.heads:
             x = F.pad(x, (0, -pixels % self.heads))

@@ -126,8 +126,9 @@ class TaskQueries(nn.Module):
         self.embed = Embed(width, width)
 
     def forward(self, tasks: Sequence[Tensor]) -> Tensor:
-        a, b, c = (scale(task) for scale, task in zip(self.scales, tasks, strict=True))
-        return self.embed(self.merge(a + b + c if self.summed else torch.cat([a, b, c], dim=1)))
+        first, second, third = (scale(task) for scale, task in zip(self.scales, tasks, strict=True))
+        joined = first + second + third if self.summed else torch.cat([first, second, third], dim=1)
+        return self.embed(self.merge(joined))
 
 
 class MultiScaleFeedForward(nn.Module):
@@ -149,7 +150,7 @@ class MultiScaleFeedForward(nn.Module):
 
 
 class AdaptiveMixup(nn.Module):
-    """Equation 14."""
+    """A blend of two maps by one learned share (equation 14)."""
 
     def __init__(self, start: float) -> None:
         super().__init__()
