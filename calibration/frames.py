@@ -15,8 +15,9 @@ from runtime.errors import FrameError
 from runtime.frames import Size, resize
 from runtime.media.interface import FrameSource, SourceFrame
 
-#: At most this many are read. Ranges settle long before.
+#: At most this many frames are read. INT8's ranges settle long before.
 MOST_FRAMES = 100
+#: This many of them go to the parity gate.
 GATE_FRAMES = 3
 #: A third of the others, up to this many, are held out of calibration to judge the INT8 search's plans.
 _MOST_FOR_SEARCH = 12
@@ -64,14 +65,16 @@ class UserFrames:
             raise FrameError(
                 f"the frames of {self.source.path} are all alike; INT8 needs varied scenes to calibrate on"
             )
-        if (count := len(self._gate) + len(self._search) + len(self._calibration)) < FEWEST_FOR_INT8:
+        count = len(self._gate) + len(self._search) + len(self._calibration)
+        if count < FEWEST_FOR_INT8:
             raise FrameError(
                 f"{self.source.path} has too few different frames: {count}, where INT8 needs at least {FEWEST_FOR_INT8}"
             )
 
     def _survey(self, indices: Sequence[int]) -> None:
+        """Reads these frames once: to note their sizes and formats, to hash them, and to split the distinct ones."""
         self.sizes: Counter[Size] = Counter()
-        #: Those of the frames that are as a camera gave them.
+        #: The pixel formats of the frames that come raw from a camera, as in a recording.
         self.pixel_formats: set[InputFormat] = set()
         distinct: dict[bytes, int] = {}
         thumbnails, digest = [], hashlib.sha256()
@@ -97,10 +100,12 @@ class UserFrames:
     def _read(self, indices: Sequence[int]) -> Iterator[SourceFrame]:
         for item in self.source.read(indices):
             formats = replace(self._formats, input=item.raw[0] if item.raw else "rgb")
-            yield replace(item, frame=formats.input_to_rgb(item.raw[1])) if item.raw and formats.is_yuv else item
+            if item.raw and formats.is_yuv:
+                yield replace(item, frame=formats.input_to_rgb(item.raw[1]))
+            else:
+                yield item
 
     def _resized(self, indices: Sequence[int], size: Size) -> Iterator[SourceFrame]:
         for item in self._read(indices):
-            yield SourceFrame(
-                item.name, resize(item.frame, *size), None if item.clean is None else resize(item.clean, *size)
-            )
+            clean = None if item.clean is None else resize(item.clean, *size)
+            yield SourceFrame(item.name, resize(item.frame, *size), clean)

@@ -1,4 +1,7 @@
-"""A precision plan, as people read and edit it. docs/precision.md describes the file."""
+"""A precision plan, as people read and edit it.
+
+docs/precision.md describes the file. `plan_upgrade.py` brings earlier formats up to this one.
+"""
 
 from __future__ import annotations
 
@@ -22,7 +25,7 @@ from runtime.errors import FairweatherError
 PLAN_FORMAT: Final = 3
 #: Under this key a graph lists the layers that it has merged into others. A plan may name them, to no effect.
 ABSORBED = "fairweather.absorbed"
-#: After a block's name, it stands for the nodes of that block, which differ with the frame size and the lowering.
+#: "block/*" names all of a block's nodes at once, since they differ with the frame size and the lowering.
 REST_OF_BLOCK = "/*"
 LARGEST_PLAN = 64 << 20
 
@@ -31,7 +34,7 @@ class PlanError(FairweatherError):
     """A plan that cannot be read, or that does not fit the network."""
 
 
-def _as_typed(value: object) -> object:
+def _without_case_or_spaces(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
 
@@ -42,7 +45,7 @@ SECTIONS = ("layers", "equalisation", "input_means")
 
 
 class Layer(Record):
-    precision: Annotated[Precision, BeforeValidator(_as_typed)]
+    precision: Annotated[Precision, BeforeValidator(_without_case_or_spaces)]
     #: The largest input that INT8 holds, after equalisation. Other precisions keep it, ready for an edit.
     range: _Magnitude | None = None
 
@@ -68,21 +71,25 @@ class Plan(Record):
         return self.model_copy(update={"layers": {**self.layers, **layers}})
 
     def in_fp32(self, model: ir.Model) -> set[str]:
-        """The nodes that are named so, or that have no entry of their own and lie in a block that is."""
-        entries = ((name_of(node), f"{block_of(node)}{REST_OF_BLOCK}") for node in model.graph)
-        found = {name: self.layers.get(name) or self.layers.get(block) for name, block in entries}
-        return {name for name, entry in found.items() if entry and entry.precision == "fp32"}
+        """The names of the nodes that the plan puts in FP32, by their own entry or else by their block's."""
+        names = set()
+        for node in model.graph:
+            entry = self.layers.get(name_of(node)) or self.layers.get(block_of(node) + REST_OF_BLOCK)
+            if entry and entry.precision == "fp32":
+                names.add(name_of(node))
+        return names
 
     def with_fp32(self, names: Iterable[str]) -> Plan:
         return self.model_copy(update={"layers": {**self.layers, **dict.fromkeys(names, Layer(precision="fp32"))}})
 
     def without(self, names: Collection[str]) -> Plan:
-        sections = {title: getattr(self, title) for title in SECTIONS}
-        kept = {title: {k: v for k, v in entries.items() if k not in names} for title, entries in sections.items()}
+        kept = {}
+        for title in SECTIONS:
+            kept[title] = {name: entry for name, entry in getattr(self, title).items() if name not in names}
         return self.model_copy(update=kept)
 
     def for_graph(self, model: ir.Model) -> Plan:
-        """Without the nodes that the network has only at other frame sizes."""
+        """The plan without the nodes that this graph lacks, such as those of other frame sizes."""
         return self.without(set(self.layers) - {node.name for node in model.graph})
 
     def to_text(self) -> str:
@@ -95,7 +102,7 @@ class Plan(Record):
 
 
 def precision_of(plan: Plan | None) -> Precision:
-    """That of the graph which the plan gives. With none it is in FP32."""
+    """The precision of a graph under this plan. A graph with no plan is in FP32."""
     if plan is None:
         return "fp32"
     return "int8" if plan.named("int8") else "fp16"
@@ -125,11 +132,16 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return entries
 
 
+def absorbed_layers(models: Sequence[ir.Model]) -> set[str]:
+    """The names of the layers that any of these graphs has merged into others."""
+    return {name for model in models for name in model.metadata_props.get(ABSORBED, "").split()}
+
+
 def check_plan(plan: Plan, models: Sequence[ir.Model]) -> None:
-    """Names the first entry that does not fit these graphs of one network."""
+    """Raises a PlanError for the first entry that does not fit these graphs of one network."""
     float_nodes = [node for model in models for node in model.graph if is_float(node)]
     nodes = set(map(name_of, float_nodes))
-    plan = plan.without({name for model in models for name in model.metadata_props.get(ABSORBED, "").split()} - nodes)
+    plan = plan.without(absorbed_layers(models) - nodes)
     nodes |= {block_of(node) + REST_OF_BLOCK for node in float_nodes}
     always_fp32 = {name for model in models for name in unsafe_in_half(model)}
     channels = {name: layer.channels for model in models for name, layer in weight_layers(model).items()}

@@ -18,7 +18,8 @@ class Report:
     def __init__(self, bundle: Bundle) -> None:
         if FINDINGS not in bundle.manifest.files:
             raise BundleError(f"{bundle.path} holds no INT8 search; build it with --precision int8 and no --plan")
-        self.manifest, self.findings = bundle.manifest, Findings.model_validate_json(bundle.file(FINDINGS).read_bytes())
+        self.manifest = bundle.manifest
+        self.findings = Findings.model_validate_json(bundle.file(FINDINGS).read_bytes())
         self.worst_first = sorted(self.findings.sensitivity, key=lambda unit: -unit.error)
 
     def tables(self) -> str:
@@ -78,7 +79,8 @@ def main() -> None:
 
     report = Report(Bundle(args.bundle))
     print(report.tables())
-    report.plot(plot := args.plot or Path(f"{args.bundle.resolve()}-int8.png"))
+    plot = args.plot or Path(f"{args.bundle.resolve()}-int8.png")
+    report.plot(plot)
     print(f"\nPlot: {plot}")
 
 

@@ -1,7 +1,7 @@
 """FP16 accumulators, emulated: y = r(... r(r(p1) + p2) ... + pn), where r rounds to FP16.
 
-A tensor core adds the products of one tap and a few channels exactly, and then rounds. Each layer becomes a Loop over
-those steps, so the graph stays small however many there are.
+A tensor core adds the products of one tap (one position in the kernel) and a few channels exactly, and then rounds.
+Each layer becomes a Loop over those steps, so the graph stays small however many there are.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from onnx_graphs import FLOAT, HALF, Builder, attributes_of, constant_of, inputs_of, shape_of
+from onnx_graphs import FLOAT, HALF, Builder, attributes_of, constant_of, inputs_of, made_by, shape_of
 
 #: A longer sum in a matrix product is emulated in larger steps.
 _MOST_STEPS = 512
@@ -25,7 +25,7 @@ _MOST_STEPS = 512
 class Accumulator:
     #: How many input channels are added between two roundings.
     channels: int
-    #: Whether a few channels go through every tap before the next few, or each tap through every channel.
+    #: Whether the inner loop is over the taps, and the outer one over the channels; or the other way round.
     taps_inside: bool
 
     def __str__(self) -> str:
@@ -33,13 +33,13 @@ class Accumulator:
 
 
 def accumulates_in_half(node: ir.Node) -> bool:
-    """Whether a device may. A layer in INT8 sums integers, exactly."""
+    """Whether a device may keep this node's running sum in FP16. A layer in INT8 sums integers, exactly."""
     if node.op_type not in _REWRITES or node.outputs[0].dtype != HALF:
         return False
-    if any((source := x.producer()) is not None and source.op_type == "DequantizeLinear" for x in inputs_of(node)):
+    if any(made_by(value, "DequantizeLinear") for value in inputs_of(node)):
         return False
     if node.op_type == "MatMul":
-        return min(len(shape_of(x)) for x in node.inputs) > 1
+        return min(len(shape_of(value)) for value in node.inputs) > 1
     if _has_computed_weights(node):
         return True
     is_plain = node.attributes.get_string("auto_pad", "NOTSET") in ("NOTSET", "VALID")
@@ -53,23 +53,25 @@ def _has_computed_weights(node: ir.Node) -> bool:
 
 
 def accumulate(node: ir.Node, accumulator: Accumulator) -> None:
-    """Replaces such a node, in a graph that computes in FP32, by its sum in steps."""
+    """Replaces a convolution or a matrix product by a sum in rounded steps. The graph must compute in FP32."""
     graph = node.graph
     assert isinstance(graph, ir.Graph)
     op = Builder(graph, f"{node.name}/accumulator")
-    total = (_computed_convolution if _has_computed_weights(node) else _REWRITES[node.op_type])(op, node, accumulator)
+    rewrite = _computed_convolution if _has_computed_weights(node) else _REWRITES[node.op_type]
+    total = rewrite(op, node, accumulator)
     for bias in inputs_of(node)[2:]:
         total = op("Add", total, op("Reshape", bias, [-1, 1, 1]))
     op.replace(node, total)
 
 
 def _sum_in_steps(op: Builder, steps: Sequence[NDArray[np.generic]], part: Callable[..., ir.Value]) -> ir.Value:
-    """`part` makes one step's products, from one row of each of `steps`."""
-    step, go_on = ir.val(f"{op.name}/step", ir.DataType.INT64, ()), ir.val(f"{op.name}/go_on", ir.DataType.BOOL, ())
+    """A Loop that rounds its total after each step. `part` makes a step's products from a row of each of `steps`."""
+    step = ir.val(f"{op.name}/step", ir.DataType.INT64, ())
+    go_on = ir.val(f"{op.name}/go_on", ir.DataType.BOOL, ())
     so_far = ir.val(f"{op.name}/so_far", HALF)
     body = ir.Graph([step, go_on, so_far], [], nodes=[], name=f"{op.name}/body")
     inner = Builder(body, f"{op.name}/body")
-    rows = [inner("Gather", op.constant(x, x.dtype), step) for x in steps]
+    rows = [inner("Gather", op.constant(table, table.dtype), step) for table in steps]
     total = inner.cast(inner("Add", part(inner, *rows), inner.cast(so_far, FLOAT)), HALF)
     body.outputs.extend([inner.cast(go_on, ir.DataType.BOOL), total])
     body.extend(inner.nodes)
@@ -84,17 +86,19 @@ def _steps_of(weights: NDArray[np.float32], width: int, accumulator: Accumulator
 
 
 def _convolution(op: Builder, node: ir.Node, accumulator: Accumulator) -> ir.Value:
-    x, weights, given = inputs_of(node)[0], np.asarray(constant_of(node.inputs[1])), node.attributes
-    groups, inputs = given.get_int("group", 1), weights.shape[1]
+    source, weights = inputs_of(node)[0], np.asarray(constant_of(node.inputs[1]))
+    attributes = node.attributes
+    groups, inputs = attributes.get_int("group", 1), weights.shape[1]
     width = min(accumulator.channels, inputs) if groups == 1 else inputs
-    top, left, bottom, right = given.get_ints("pads", (0,) * 4)
-    padded = op("Pad", x, [0, 0, top, left, 0, -inputs % width, bottom, right])
+    top, left, bottom, right = attributes.get_ints("pads", (0,) * 4)
+    padded = op("Pad", source, [0, 0, top, left, 0, -inputs % width, bottom, right])
     weights = np.pad(weights, ((0, 0), (0, -inputs % width), (0, 0), (0, 0)))
 
-    steps, strides = _steps_of(weights, width, accumulator), (1, *given.get_ints("strides", (1, 1)))
-    starts = np.array(steps) * (1, *given.get_ints("dilations", (1, 1)))
+    steps = _steps_of(weights, width, accumulator)
+    strides = (1, *attributes.get_ints("strides", (1, 1)))
+    starts = np.array(steps) * (1, *attributes.get_ints("dilations", (1, 1)))
     extent = (np.array([groups * width, *shape_of(node.outputs[0])[2:]]) - 1) * strides + 1
-    kernels = np.stack([weights[:, c : c + width, row, column, None, None] for c, row, column in steps])
+    kernels = np.stack([weights[:, first : first + width, row, column, None, None] for first, row, column in steps])
 
     def part(inner: Builder, start: ir.Value, end: ir.Value, kernel: ir.Value) -> ir.Value:
         window = inner("Slice", padded, start, end, [1, 2, 3], strides)
@@ -109,27 +113,28 @@ def _computed_convolution(op: Builder, node: ir.Node, accumulator: Accumulator) 
     starts = np.arange(0, shape_of(node.inputs[0])[1], accumulator.channels)[:, None]
 
     def part(inner: Builder, start: ir.Value, end: ir.Value) -> ir.Value:
-        return inner.like(node, *(inner("Slice", x, start, end, [1]) for x in node.inputs[:2]))
+        return inner.like(node, *(inner("Slice", value, start, end, [1]) for value in node.inputs[:2]))
 
     return _sum_in_steps(op, [starts, starts + accumulator.channels], part)
 
 
 def _transposed_convolution(op: Builder, node: ir.Node, accumulator: Accumulator) -> ir.Value:
-    """Taps that reach different pixels go in one step."""
-    x, weights = inputs_of(node)[0], np.asarray(constant_of(node.inputs[1])).swapaxes(0, 1)
-    inputs, (down, across) = weights.shape[1], node.attributes.get_ints("strides", (1, 1))
+    """A block of taps as large as the stride goes in one step, since each of them adds to another pixel."""
+    source, weights = inputs_of(node)[0], np.asarray(constant_of(node.inputs[1])).swapaxes(0, 1)
+    inputs = weights.shape[1]
+    down, across = node.attributes.get_ints("strides", (1, 1))
     width = min(accumulator.channels, inputs) if node.attributes.get_int("group", 1) == 1 else inputs
-    padded = op("Pad", x, [0, 0, 0, 0, 0, -inputs % width, 0, 0])
+    padded = op("Pad", source, [0, 0, 0, 0, 0, -inputs % width, 0, 0])
     weights = np.pad(weights, ((0, 0), (0, -inputs % width), (0, 0), (0, 0)))
     steps = [step for step in _steps_of(weights, width, accumulator) if not (step[1] % down or step[2] % across)]
     kernels = np.zeros((len(steps), len(weights), width, *weights.shape[2:]), np.float32)
-    for kernel, (c, row, column) in zip(kernels, steps, strict=True):
+    for kernel, (first, row, column) in zip(kernels, steps, strict=True):
         taps = np.s_[..., row : row + down, column : column + across]
-        kernel[taps] = weights[:, c : c + width][taps]
-    starts, given = np.array(steps)[:, :1], attributes_of(node)
+        kernel[taps] = weights[:, first : first + width][taps]
+    starts, attributes = np.array(steps)[:, :1], attributes_of(node)
 
     def part(inner: Builder, start: ir.Value, end: ir.Value, kernel: ir.Value) -> ir.Value:
-        return inner("ConvTranspose", inner("Slice", padded, start, end, [1]), kernel, **given)
+        return inner("ConvTranspose", inner("Slice", padded, start, end, [1]), kernel, **attributes)
 
     return _sum_in_steps(op, [starts, starts + width, kernels.swapaxes(1, 2).copy()], part)
 

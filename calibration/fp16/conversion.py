@@ -36,7 +36,9 @@ _WIDE_RESULT = frozenset(
     {"CumSum", "Exp", "GlobalAveragePool", "Pow"}
     | {"ReduceL1", "ReduceL2", "ReduceMean", "ReduceProd", "ReduceSum", "ReduceSumSquare"}
 )
+#: The operators that do a network's real work. What lies before the first and after the last is the picture itself.
 _LAYERS = frozenset({"Conv", "ConvTranspose", "MatMul", "ScatterElements", "TopK"})
+#: Operators whose results may not fit in FP16 if their inputs may not.
 _KEEPS_WIDE = MOVES_DATA | {"Add", "Clip", "Max", "Mul", "Reciprocal", "Sqrt"}
 
 
@@ -45,9 +47,9 @@ def is_float(node: ir.Node) -> bool:
 
 
 def unsafe_in_half(model: ir.Model) -> set[str]:
-    """The nodes that stay in FP32 by construction: norms, exponentials, and what a module marked."""
+    """The names of the nodes that stay in FP32 in every graph: norms, exponentials, long sums and marked nodes."""
     unsafe: set[str] = set()
-    wide: set[ir.Value] = set()
+    wide: set[ir.Value] = set()  # The values that may not fit in FP16.
     for node in filter(is_float, model.graph):
         variables = [value for value in inputs_of(node) if value.dtype == FLOAT and constant_of(value) is None]
         squares = node.op_type == "Mul" and node.inputs[0] is node.inputs[1]
@@ -64,7 +66,7 @@ def unsafe_in_half(model: ir.Model) -> set[str]:
 def keep_picture_in_fp32(model: ir.Model) -> ir.Model:
     """Marks, in place, the nodes before the first layers and after the last.
 
-    They are few and narrow, and there FP16's rounding is the picture's own, times the gain that thick fog needs.
+    In FP16 they would round the picture itself, and clearing thick fog multiplies that error. They are few and cheap.
     """
     graph = model.graph
     before, after = set(graph.inputs), set(graph.outputs)
@@ -81,13 +83,14 @@ def keep_picture_in_fp32(model: ir.Model) -> ir.Model:
 
 
 def keep_coordinates_in_fp32(model: ir.Model) -> ir.Model:
-    """Marks, in place, what makes a sampling grid, back to the last layers. FP16 cannot tell 1,920 columns apart."""
+    """Marks, in place, the nodes that compute a sampling grid. FP16 cannot tell 1,920 columns apart."""
     for node in rounding_coordinates(model):
         node.metadata_props[ALWAYS_FP32] = "1"
     return model
 
 
 def rounding_coordinates(model: ir.Model) -> list[ir.Node]:
+    """The unmarked nodes between the last layers and a GridSample's grid, which would round it to FP16."""
     coordinates, makers = set(), []
     for node in reversed(model.graph):
         if node.op_type == "GridSample":
@@ -99,17 +102,20 @@ def rounding_coordinates(model: ir.Model) -> list[ir.Node]:
 
 
 def rounding_the_picture(model: ir.Model) -> list[ir.Node]:
-    """The nodes that make the result, or read the frame alone, and would be in FP16 though they are no layers."""
-
-    def touches(node: ir.Node) -> bool:
+    """The unmarked nodes, other than layers, that read only the frame or that make the result."""
+    found = []
+    for node in model.graph:
+        if node.op_type in _LAYERS or ALWAYS_FP32 in node.metadata_props:
+            continue
         variables = [value for value in inputs_of(node) if constant_of(value) is None]
-        return all(x.is_graph_input() for x in variables) or any(x.is_graph_output() for x in node.outputs)
-
-    return [x for x in model.graph if x.op_type not in _LAYERS and ALWAYS_FP32 not in x.metadata_props and touches(x)]
+        reads_only_the_frame = all(value.is_graph_input() for value in variables)
+        if reads_only_the_frame or any(value.is_graph_output() for value in node.outputs):
+            found.append(node)
+    return found
 
 
 def mark_fp32(model: ir.Model, names: Collection[str]) -> ir.Model:
-    """In place."""
+    """Marks, in place, the nodes with these names."""
     for node in unmarked(model, names):
         node.metadata_props[ALWAYS_FP32] = "1"
     return model
@@ -122,7 +128,8 @@ def unmarked(model: ir.Model, names: Collection[str]) -> list[ir.Node]:
 def _has_odd_constant(node: ir.Node) -> bool:
     """Whether it reads an epsilon that FP16 would flush, or a weight that FP16 cannot hold."""
     for value in inputs_of(node):
-        if value.dtype == FLOAT and (array := constant_of(value)) is not None and array.size:
+        array = constant_of(value) if value.dtype == FLOAT else None
+        if array is not None and array.size:
             largest = np.abs(array).max(where=np.isfinite(array), initial=0)
             if largest > FP16_MAX or (array.size == 1 and 0 < largest < FP16_SMALLEST_NORMAL):
                 return True
@@ -132,7 +139,8 @@ def _has_odd_constant(node: ir.Node) -> bool:
 def to_half(model: ir.Model) -> ir.Model:
     """A copy in FP16, but for the unsafe nodes. Its inputs and outputs keep their types."""
     model = model.clone()
-    graph, in_fp32 = model.graph, _rounding_early(model.graph, unsafe_in_half(model))
+    graph = model.graph
+    in_fp32 = _without_needless_moves(graph, unsafe_in_half(model))
     casts = Builder(graph, "to_half")
     converted: dict[tuple[ir.Value, ir.DataType], ir.Value] = {}
 
@@ -141,7 +149,8 @@ def to_half(model: ir.Model) -> ir.Model:
             return value
         if (value, dtype) not in converted:
             casts.name = f"{user.name}/to_half"
-            if (array := constant_of(value)) is not None:
+            array = constant_of(value)
+            if array is not None:
                 converted[value, dtype] = casts.constant(array, dtype.numpy())
             else:
                 converted[value, dtype] = casts.cast(value, dtype)
@@ -153,7 +162,7 @@ def to_half(model: ir.Model) -> ir.Model:
         if node.op_type == "Resize":  # Its scales are always FP32.
             floats = {0: floats[0]}
         dtype = FLOAT if node.name in in_fp32 else HALF
-        if node.op_type in MOVES_DATA and _moves_only_halves(floats.values()) and not _is_flag(node, in_fp32):
+        if node.op_type in MOVES_DATA and _moves_only_halves(floats.values()) and not _fuses_in_fp32(node, in_fp32):
             dtype = HALF
         if node.op_type == "Cast":
             if node.outputs[0].dtype != FLOAT or not floats:  # To or from an index, which is never rounded.
@@ -179,33 +188,43 @@ def mistyped_nodes(model: ir.Model) -> list[ir.Node]:
     """The nodes that read both FP16 and FP32, or that compute in FP16 though they are marked."""
 
     def is_mistyped(node: ir.Node) -> bool:
-        types = {value.dtype for value in inputs_of(node)[: 1 if node.op_type == "Resize" else None]}
+        inputs = inputs_of(node)[:1] if node.op_type == "Resize" else inputs_of(node)  # Its scales are always FP32.
+        types = {value.dtype for value in inputs}
         is_marked = ALWAYS_FP32 in node.metadata_props and node.op_type not in MOVES_DATA | {"Cast"}
         return HALF in types and (FLOAT in types or is_marked)
 
     return list(filter(is_mistyped, model.graph))
 
 
-def _rounding_early(graph: ir.Graph, in_fp32: set[str]) -> set[str]:
-    """`in_fp32` less the nodes that only move values which are then rounded. Rounded first, they are half the bytes."""
+def _without_needless_moves(graph: ir.Graph, in_fp32: set[str]) -> set[str]:
+    """`in_fp32` without the nodes that only move values on to FP16 readers. Rounding first moves half the bytes."""
     for node in reversed(graph):
         if node.op_type in MOVES_DATA - {"TopK"} and node.name in in_fp32 and has_static_shapes(node):
-            result, sources = node.outputs[0], [x for x in inputs_of(node) if x.dtype == FLOAT and x.shape is not None]
             readers = [reader for value in node.outputs for reader in value.consumers()]
-            is_rounded = not any(x.name in in_fp32 or x.op_type == "Cast" for x in readers)
-            is_rounded &= not any(value.is_graph_output() for value in node.outputs)
-            if is_rounded and all(math.prod(shape_of(x)) <= math.prod(shape_of(result)) for x in sources):
+            is_read_in_fp32 = any(reader.name in in_fp32 or reader.op_type == "Cast" for reader in readers)
+            is_an_output = any(value.is_graph_output() for value in node.outputs)
+            if not (is_read_in_fp32 or is_an_output or _shrinks(node)):
                 in_fp32 = in_fp32 - {name_of(node)}
     return in_fp32
 
 
-def _is_flag(node: ir.Node, in_fp32: Collection[str]) -> bool:
-    """Whether this is a transpose that an FP32 matrix product takes as a flag. A cast between them would undo that."""
+def _shrinks(node: ir.Node) -> bool:
+    """Whether the node's result is smaller than one of its FP32 inputs."""
+    sources = [value for value in inputs_of(node) if value.dtype == FLOAT and value.shape is not None]
+    return any(math.prod(shape_of(source)) > math.prod(shape_of(node.outputs[0])) for source in sources)
+
+
+def _fuses_in_fp32(node: ir.Node, in_fp32: Collection[str]) -> bool:
+    """Whether this is a transpose that fuses into FP32 matrix products. A cast between them would prevent that."""
     readers = node.outputs[0].consumers()
-    return node.op_type == "Transpose" and all(x.op_type == "MatMul" and x.name in in_fp32 for x in readers)
+    return node.op_type == "Transpose" and all(
+        reader.op_type == "MatMul" and reader.name in in_fp32 for reader in readers
+    )
 
 
 def _moves_only_halves(values: Collection[ir.Value]) -> bool:
+    """Whether a node's inputs are all FP16 already, but for fill values that FP16 holds exactly."""
+
     def exact(value: ir.Value) -> bool:
         array = constant_of(value)
         return value.dtype == HALF or (array is not None and array.size == 1 and array.item() in (0, np.inf, -np.inf))

@@ -22,7 +22,8 @@ def overflowing_nodes(model: ir.Model, frames: Iterable[Frame]) -> dict[str, flo
     sizes = {name: peak for name, peak in _peaks(model, unsafe, frames).items() if not peak <= LARGEST_SAFE}
     found = {}
     for node in model.graph:
-        touched = [sizes[name] for value in (*inputs_of(node), *node.outputs) if (name := name_of(value)) in sizes]
+        names = map(name_of, (*inputs_of(node), *node.outputs))
+        touched = [sizes[name] for name in names if name in sizes]
         if touched and node.op_type in MOVES_DATA:
             sizes.update({name_of(value): max(touched) for value in node.outputs if value.dtype == FLOAT})
         if touched and node.name not in unsafe:
@@ -31,10 +32,12 @@ def overflowing_nodes(model: ir.Model, frames: Iterable[Frame]) -> dict[str, flo
 
 
 def _peaks(model: ir.Model, unsafe: set[str], frames: Iterable[Frame]) -> dict[str, float]:
+    """The largest magnitude over all frames of each computed value that FP16 would have to hold, by name."""
     model, names = model.clone(), []
     for node in list(model.graph):
         value = node.outputs[0]
-        stays_fp32 = all(n.name in unsafe and n.op_type not in MOVES_DATA for n in (node, *value.consumers()))
+        users = (node, *value.consumers())
+        stays_fp32 = all(user.name in unsafe and user.op_type not in MOVES_DATA for user in users)
         if value.dtype == FLOAT and node.op_type not in MOVES_DATA and not stays_fp32:
             op = Builder(model.graph, f"{node.name}/peak")
             model.graph.outputs.extend([op("ReduceMax", value, keepdims=0), op("ReduceMin", value, keepdims=0)])

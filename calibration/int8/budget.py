@@ -14,12 +14,13 @@ from runtime.bundle import parity
 from runtime.frames import Frame
 
 DEFAULT_MAX_LOSS = 0.3
-#: With no ground truth, the network is taken to be this good. The better it is, the less it can bear.
+#: With no ground truth, the network is taken to score this PSNR. The higher it scores, the less error is allowed.
 ASSUMED_PSNR = 35.0
 #: A hard frame may have this many times T: networks are far from the truth there, so an error costs them less.
 _HARD_FRAME_FACTOR = 4
-#: Of T, what each measure may show: slow errors are the visible ones, and one tile may have more than the mean.
+#: The mean square that each PSNR may gain, as a multiple of T. Smooth errors are the visible ones, so they get less.
 _SHARES_OF_SQUARE = {"psnr": 1, "pooled_psnr": 0.75, "worst_tile_psnr": 8}
+#: The error in levels that each other measure may gain, as a multiple of the square root of T.
 _MULTIPLES_OF_ROOT = {"largest_pooled_error": 6, "colour_shift": 0.75, "object_error": 3}
 _LARGEST_LOSS = 50.0
 
@@ -40,7 +41,7 @@ class Int8Budget:
         return (10 ** (self.max_loss / 10) - 1) * _mean_square(self.quality)
 
     def measured_on(self, pairs: Sequence[tuple[Frame, Frame]]) -> Int8Budget:
-        """With the quality of these (restored, clean) frames, if there are any."""
+        """A copy whose `quality` is measured on these (restored, clean) frames, if there are any."""
         return replace(self, quality=fmean(parity.psnr(*pair) for pair in pairs)) if pairs else self
 
     def for_frame(self, floor: Mapping[str, float], hard: bool) -> parity.Measures:

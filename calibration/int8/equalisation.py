@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 
 from calibration.int8.statistics import Statistics
 from calibration.layers import WeightLayer
-from onnx_graphs import Builder, constant_of, shape_of
+from onnx_graphs import Builder, constant_of, inputs_of, shape_of
 
-#: How much of the channels' unevenness moves from the input to the weights.
+#: The shares of the channels' unevenness that may move from the input to the weights. Each is tried.
 _STRENGTHS = (0.35, 0.5, 0.65, 0.8, 1.0)
-#: No channel is taken to be quieter than this share of the loudest: it may be louder on the road.
+#: No channel's peak is taken to be under this share of the largest, since new frames may raise it.
 _QUIETEST = 1 / 16
 #: A layer is equalised only if that cuts its error to this share, since it can cost a multiplication.
 _WORTHWHILE = 0.8
@@ -41,12 +41,17 @@ def choose_divisors(layer: WeightLayer, statistics: Statistics) -> NDArray[np.fl
 
 
 def equalise(layer: WeightLayer, divisors: NDArray[np.float32], graph: ir.Graph) -> None:
-    """The division goes into the convolution that makes x, where x has no other reader; else it is a Mul."""
+    """Multiplies the layer's weights by s and divides its input by s, in place.
+
+    The division goes into the weights of the convolution before it, if that feeds nothing else. Otherwise it is a Mul.
+    """
     op, node = Builder(graph, f"{layer.node.name}/equalise"), layer.node
     node.replace_input_with(1, op.constant(layer.times_inputs(divisors)))
-    if source := _sole_source(layer):
+    source = _sole_source(layer)
+    if source is not None:
         for index, value in enumerate(source.inputs[1:], start=1):
-            if (array := constant_of(value)) is not None:
+            array = constant_of(value)
+            if array is not None:
                 source.replace_input_with(index, op.constant((array.T / divisors).T))
         return
     shape = [1] * len(shape_of(layer.input))
@@ -58,9 +63,13 @@ def equalise(layer: WeightLayer, divisors: NDArray[np.float32], graph: ir.Graph)
 
 
 def _sole_source(layer: WeightLayer) -> ir.Node | None:
+    """The convolution that feeds this layer and no other, through nothing but ReLUs and padding by copies."""
     value: ir.Value | None = layer.input
-    while layer.channel_axis == 1 and value and len(value.uses()) == 1 and (node := value.producer()) is not None:
-        if node.op_type == "Conv" and all(constant_of(x) is not None for x in node.inputs[1:] if x is not None):
+    while layer.channel_axis == 1 and value and len(value.uses()) == 1:
+        node = value.producer()
+        if node is None:
+            break
+        if node.op_type == "Conv" and all(constant_of(weights) is not None for weights in inputs_of(node)[1:]):
             return node
         mirrors = node.op_type == "Pad" and node.attributes.get_string("mode") in ("reflect", "edge")
         if node.op_type != "Relu" and not mirrors:

@@ -52,14 +52,19 @@ def _faults(node: ir.Node) -> Iterator[str]:
 
 
 def boundaries(model: ir.Model) -> int:
-    """How often a map changes between INT8 and FP16. It does not from one INT8 layer, through a ReLU, to the next."""
+    """How often a map is converted between INT8 and FP16.
+
+    Each INT8 layer has two conversions, but the map stays in INT8 from one such layer through a ReLU to the next.
+    """
     layers = int8_layers(model)
     joined = 0
     for layer in layers:
         quantiser = _quantiser_of(layer.inputs[0])
         assert quantiser is not None
         value = inputs_of(quantiser)[0]
-        if (relu := made_by(value, "Relu")) and len(value.uses()) == 1:
+        relu = made_by(value, "Relu")
+        if relu and len(value.uses()) == 1:
             value = inputs_of(relu)[0]
-        joined += value.producer() in layers and len(value.uses()) == 1
+        if value.producer() in layers and len(value.uses()) == 1:
+            joined += 1
     return 2 * (len(layers) - joined)

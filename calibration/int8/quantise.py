@@ -32,7 +32,8 @@ QUANTISER_OPTIONS = {
 
 def quantise(model: ir.Model, plan: Plan) -> ir.Model:
     """The graph with the plan's INT8 layers quantised, and the rest still in FP32. `model` is left as it is."""
-    if not (names := plan.for_graph(model).named("int8")):
+    names = plan.for_graph(model).named("int8")
+    if not names:
         return model
     model = model.clone()
     layers = weight_layers(model)
@@ -40,7 +41,10 @@ def quantise(model: ir.Model, plan: Plan) -> ir.Model:
     for name in divisors:
         equalise(layers[name], divisors[name], model.graph)
 
-    ranges = {_own_inputs(layers[name], model.graph): plan.layers[name].range or 0.0 for name in names}
+    ranges = {}
+    for name in names:
+        _give_own_inputs(layers[name], model.graph)
+        ranges[name_of(layers[name].input)] = plan.layers[name].range or 0.0
     model = _insert_pairs(tidy(model), names, ranges)
     for node in model.graph:
         if node.op_type == "Conv" and node.name in names and node.name in plan.input_means:
@@ -55,13 +59,12 @@ def unquantised(model: ir.Model, plan: Plan) -> list[ir.Node]:
     return [node for node in model.graph if node.name in left]
 
 
-def _own_inputs(layer: WeightLayer, graph: ir.Graph) -> str:
+def _give_own_inputs(layer: WeightLayer, graph: ir.Graph) -> None:
     """Gives the layer tensors of its own, since the quantiser keeps ranges by tensor, and the plan by layer."""
     op = Builder(graph, f"{layer.node.name}/int8")
     layer.node.replace_input_with(1, op.constant(layer.weights))
     layer.node.replace_input_with(0, op("Identity", layer.input))
     graph.insert_before(layer.node, op.nodes)
-    return name_of(layer.input)
 
 
 def _insert_pairs(model: ir.Model, names: list[str], ranges: Mapping[str, float]) -> ir.Model:
@@ -95,8 +98,11 @@ def _correct_bias(node: ir.Node, means: NDArray[np.float64], graph: ir.Graph) ->
     assert quantiser is not None
     weights, scales = map(constant_of, quantiser.inputs[:2])
     assert weights is not None and scales is not None
-    stored, steps = (x.astype(np.float16).astype(np.float32) for x in (weights, scales.reshape(-1, 1, 1, 1)))
-    errors = WeightLayer(node).by_channel(np.clip(np.rint(stored / steps), -128, 127) * steps - weights).sum(axis=3)
+    # The graph will store both in FP16.
+    stored = weights.astype(np.float16).astype(np.float32)
+    steps = scales.reshape(-1, 1, 1, 1).astype(np.float16).astype(np.float32)
+    rounded = np.clip(np.rint(stored / steps), -128, 127) * steps
+    errors = WeightLayer(node).by_channel(rounded - weights).sum(axis=3)
     shift = (errors * means.reshape(len(errors), 1, -1)).sum(axis=2).ravel()
     before = constant_of(bias[0]) if bias else np.zeros_like(shift)
     assert before is not None

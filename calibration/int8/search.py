@@ -1,4 +1,8 @@
-"""The search for the most INT8 that a budget allows."""
+"""The search for the most INT8 that a budget allows.
+
+It chooses the ranges with every layer in INT8, and ranks the units by the error that each adds for its arithmetic.
+Then it bisects for how many of them fit the budget. A unit is one layer, or one block of a large network.
+"""
 
 from __future__ import annotations
 
@@ -6,6 +10,7 @@ import logging
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
@@ -32,16 +37,30 @@ _SMALLEST_RANGE, _LARGEST_RANGE = 1e-4, 6e4
 _COST_OF_CLIPPING = 4
 #: Every range is widened by this factor, for frames that calibration did not see.
 _HEADROOM = 1.25
-#: It is widened by up to this factor more, as far as its layer's error stays within this share of what is allowed.
-_MORE_HEADROOM, _ERROR_FOR_HEADROOM = 3, 0.02
+#: Where rounding hardly matters, a range is widened by up to this factor more.
+_MORE_HEADROOM = 3
+#: That widening may raise a unit's error to this share of the error that the budget allows.
+_ERROR_FOR_HEADROOM = 0.02
 
 
 def _short(values: NDArray[np.float32]) -> list[float]:
+    """Rounded to four digits, so that a plan is easy to read."""
     return [float(f"{value:.4g}") for value in values]
 
 
-def _handicap(method: Method) -> float:
-    return 1 if method == "min-max" else _COST_OF_CLIPPING
+@dataclass(frozen=True)
+class _WholePlan:
+    """One way to put every layer in INT8, and how it did."""
+
+    name: str
+    method: Method
+    plan: Plan
+    outcome: Outcome
+
+    def cost(self) -> tuple[float, float]:
+        """Lower is better. Ranges that clip have a handicap, and lose a tie."""
+        handicap = 1 if self.method == "min-max" else _COST_OF_CLIPPING
+        return handicap * float(np.mean(self.outcome.frame_losses)), handicap
 
 
 class Search:
@@ -52,9 +71,11 @@ class Search:
         self.allowed = _ALLOWANCE * trials.budget.max_loss
         self.groups = _group(list(self.layers))
         self.methods: list[Trial] = []
-        self.method, self.whole, outcome = self._best_whole_plan()
-        self.units = self._rank_units(outcome)
+        best = self._best_whole_plan()
+        self.method, self.whole = best.name, best.plan
+        self.units = self._rank_units(best.outcome)
         self.whole = self._widened({unit.name: self._headroom(unit.error) for unit in self.units})
+        #: The result of each plan that was tried, by its number of units in INT8.
         self.outcomes: dict[int, Outcome] = {}
 
     def plans(self) -> Iterator[Plan]:
@@ -65,49 +86,40 @@ class Search:
             if not count:
                 return
             yield self._plan(count)
-            count = self._most_units(below=min(count, 1 + int((shares <= kept * shares[first - 1]).sum())))
+            within_share = int((shares <= kept * shares[first - 1]).sum())
+            count = self._most_units(below=min(count, within_share + 1))
 
     def least_loss(self) -> float:
         return min(outcome.loss for outcome in self.outcomes.values())
 
     def findings(self, chosen: Plan, boundaries: int) -> Findings:
-        curve = [
-            self._trial(f"{n} of {len(self.units)}", self._plan(n), self.outcomes[n]) for n in sorted(self.outcomes)
-        ]
+        curve = []
+        for count in sorted(self.outcomes):
+            curve.append(self._trial(f"{count} of {len(self.units)}", self._plan(count), self.outcomes[count]))
         units = [unit.model_copy(update={"in_int8": unit.layers[0] in chosen.named("int8")}) for unit in self.units]
         return Findings(methods=self.methods, method=self.method, sensitivity=units, curve=curve, boundaries=boundaries)
 
-    def _best_whole_plan(self) -> tuple[str, Plan, Outcome]:
+    def _best_whole_plan(self) -> _WholePlan:
         """The best way to put every layer in INT8. Corrections can cost kernels, so plain ranges are tried first."""
-        tried: list[tuple[str, Plan, Outcome]] = []
-        handicaps: dict[str, float] = {}
-
-        def attempt(name: str, plan: Plan, handicap: float) -> None:
-            handicaps[name] = handicap
-            tried.append((name, plan, outcome := self.trials.outcome(plan)))
-            self.methods.append(self._trial(name, plan, outcome))
-            logger.info(f"  All in INT8, {name}: {outcome.loss:.2f} dB lost, {outcome.psnr:.1f} dB from PyTorch")
-
-        def best() -> tuple[str, Plan, Outcome]:
-            return min(
-                tried, key=lambda entry: (handicaps[entry[0]] * np.mean(entry[2].frame_losses), handicaps[entry[0]])
-            )
-
-        def falls_short() -> bool:
-            return best()[2].loss > self.allowed
-
-        for method in METHODS:
-            attempt(method, self._whole_plan(method, {}), _handicap(method))
-        if falls_short():
+        tried = [self._try_whole(method, method, self._whole_plan(method, {})) for method in METHODS]
+        best = min(tried, key=_WholePlan.cost)
+        if best.outcome.loss > self.allowed:
             chosen = {name: choose_divisors(layer, self.statistics[name]) for name, layer in self.layers.items()}
             divisors = {name: values for name, values in chosen.items() if values is not None}
             for method in METHODS:
-                attempt(f"{method}, equalised", self._whole_plan(method, divisors), _handicap(method))
-        if falls_short():
-            name, plan, _ = best()
-            means = {layer: _short(self.statistics[layer].mean) for layer in self.layers}
-            attempt(f"{name}, bias corrected", plan.model_copy(update={"input_means": means}), handicaps[name])
-        return best()
+                tried.append(self._try_whole(f"{method}, equalised", method, self._whole_plan(method, divisors)))
+            best = min(tried, key=_WholePlan.cost)
+        if best.outcome.loss > self.allowed:
+            means = {name: _short(self.statistics[name].mean) for name in self.layers}
+            corrected = best.plan.model_copy(update={"input_means": means})
+            tried.append(self._try_whole(f"{best.name}, bias corrected", best.method, corrected))
+        return min(tried, key=_WholePlan.cost)
+
+    def _try_whole(self, name: str, method: Method, plan: Plan) -> _WholePlan:
+        outcome = self.trials.outcome(plan)
+        self.methods.append(self._trial(name, plan, outcome))
+        logger.info(f"  All in INT8, {name}: {outcome.loss:.2f} dB lost, {outcome.psnr:.1f} dB from PyTorch")
+        return _WholePlan(name, method, plan, outcome)
 
     def _whole_plan(self, method: Method, divisors: Mapping[str, NDArray[np.float32]]) -> Plan:
         ranges = [input_range(self.statistics[name], method, divisors.get(name)) for name in self.layers]
@@ -117,27 +129,33 @@ class Search:
         return Plan(layers={**self.half_plan.layers, **layers}, equalisation=equalisation)
 
     def _rank_units(self, whole: Outcome) -> list[Sensitivity]:
-        # Measured where INT8 hurts most: on one frame of each kind.
-        kinds = [(probe.hard, probe.extreme) for probe in self.trials.probes]
-        frames = list({kinds[i]: i for i in np.argsort(whole.frame_losses).tolist()}.values())
-        units = [
-            Sensitivity(
-                name=name, layers=layers, share=share_of_arithmetic(self.model, layers), error=self._error(name, frames)
-            )
-            for name, layers in tqdm(self.groups.items(), desc="Sensitivity", unit="layer")
-        ]
+        """Measures each unit alone in INT8, and orders them from the least error for their arithmetic to the most."""
+        # To save time, only on the frame of each kind that INT8 hurts most. Later frames replace earlier ones here.
+        worst_of_kind = {}
+        for index in np.argsort(whole.frame_losses).tolist():
+            probe = self.trials.probes[index]
+            worst_of_kind[probe.hard, probe.extreme] = index
+        frames = list(worst_of_kind.values())
+        units = []
+        for name, layers in tqdm(self.groups.items(), desc="Sensitivity", unit="layer"):
+            share = share_of_arithmetic(self.model, layers)
+            units.append(Sensitivity(name=name, layers=layers, share=share, error=self._error(name, frames)))
         return sorted(units, key=lambda unit: unit.error / unit.share)
 
     def _error(self, unit: str, frames: Sequence[int]) -> float:
-        """On a flat map, rounding is a bias whose size is luck. So a small error must hold at the wider range too."""
+        """The mean square error that this unit alone adds in INT8.
+
+        On a flat map every value rounds alike, so a small error can be luck. It is checked at the widened range too.
+        """
         error = self.trials.added_error(self.whole.with_int8(self.groups[unit]), frames)
-        if (headroom := self._headroom(error)) == _HEADROOM:
+        headroom = self._headroom(error)
+        if headroom == _HEADROOM:
             return error
         widened = self._widened({unit: headroom}).with_int8(self.groups[unit])
         return max(error, self.trials.added_error(widened, frames) / headroom**2)
 
     def _headroom(self, error: float) -> float:
-        """Most where rounding hardly matters. New frames can double a deep layer's peak."""
+        """The factor that widens the ranges of a unit with this error. New frames can double a deep layer's peak."""
         affordable = self.trials.budget.allowed_error * min(_ERROR_FOR_HEADROOM, 1 / len(self.groups))
         return _HEADROOM * float(np.sqrt(affordable / max(error, 1e-12)).clip(1, _MORE_HEADROOM))
 
@@ -146,18 +164,24 @@ class Search:
         for unit, headroom in headrooms.items():
             names = self.groups[unit]
             reaches = np.minimum(headroom * np.array([layers[name].range for name in names]), _LARGEST_RANGE)
-            layers |= {x: Layer(precision="int8", range=y) for x, y in zip(names, _short(reaches), strict=True)}
+            for name, reach in zip(names, _short(reaches), strict=True):
+                layers[name] = Layer(precision="int8", range=reach)
         return self.whole.model_copy(update={"layers": layers})
 
     def _most_units(self, below: int) -> int:
+        """The largest number of units, under `below`, that the budget allows in INT8. It is found by bisection."""
         passes, fails = 0, below
         count = fails - 1
         while fails - passes > 1:
             if count not in self.outcomes:
-                self.outcomes[count] = self.trials.outcome(plan := self._plan(count))
+                plan = self._plan(count)
+                self.outcomes[count] = self.trials.outcome(plan)
                 share = share_of_arithmetic(self.model, plan.named("int8"))
                 logger.info(f"  {share:.0%} in INT8: {self.outcomes[count].loss:.2f} dB lost")
-            passes, fails = (count, fails) if self.outcomes[count].loss <= self.allowed else (passes, count)
+            if self.outcomes[count].loss <= self.allowed:
+                passes = count
+            else:
+                fails = count
             count = (passes + fails) // 2
         return passes
 
@@ -165,9 +189,8 @@ class Search:
         return self.whole.with_int8({name for unit in self.units[:count] for name in unit.layers})
 
     def _trial(self, name: str, plan: Plan, outcome: Outcome) -> Trial:
-        return Trial(
-            name=name, share=share_of_arithmetic(self.model, plan.named("int8")), loss=outcome.loss, psnr=outcome.psnr
-        )
+        share = share_of_arithmetic(self.model, plan.named("int8"))
+        return Trial(name=name, share=share, loss=outcome.loss, psnr=outcome.psnr)
 
 
 def _group(names: Sequence[str]) -> dict[str, list[str]]:

@@ -25,7 +25,7 @@ _PIXELS_A_FRAME, _PIXELS_KEPT = 256, 2048
 
 @dataclass
 class Statistics:
-    """One value a channel, over every pixel of every frame; and some whole pixels, drawn evenly from them."""
+    """Each channel's peak and mean over all frames, and a random sample of pixels as [channels, pixels]."""
 
     peak: NDArray[np.float32]
     mean: NDArray[np.float32]
@@ -37,7 +37,7 @@ class Statistics:
 
 
 def collect_statistics(model: ir.Model, frames: Iterable[Frame]) -> dict[str, Statistics]:
-    """For each layer with weights. Memory does not grow with the number of frames."""
+    """The statistics of the input of each layer with weights. Memory does not grow with the number of frames."""
     model, rng = model.clone(), np.random.default_rng(0)
     layers = weight_layers(model)
     for name, layer in layers.items():
@@ -53,13 +53,13 @@ def collect_statistics(model: ir.Model, frames: Iterable[Frame]) -> dict[str, St
 
     session = open_session(tidy(model))
     found = {name: Statistics.empty(layer.channels) for name, layer in layers.items()}
-    lots = np.zeros(0)
+    keys = np.zeros(0)
     for count, frame in enumerate(tqdm(frames, desc="Calibrating", unit="frame"), start=1):
         outputs = iter(session.run(None, as_image(frame))[1:])
-        # Every pixel draws a lot and the lowest are kept, so early and late frames count alike.
-        lots = np.concatenate([lots, rng.random(_PIXELS_A_FRAME)])
-        kept = np.argsort(lots)[:_PIXELS_KEPT]
-        lots = lots[kept]
+        # Reservoir sampling: each pixel gets a random key and the lowest are kept, so all frames count alike.
+        keys = np.concatenate([keys, rng.random(_PIXELS_A_FRAME)])
+        kept = np.argsort(keys)[:_PIXELS_KEPT]
+        keys = keys[kept]
         for statistics in found.values():
             statistics.peak = np.maximum(statistics.peak, next(outputs))
             statistics.mean += (next(outputs) - statistics.mean) / count
@@ -74,10 +74,13 @@ def input_range(statistics: Statistics, method: Method, divisors: NDArray[np.flo
     pixels = statistics.pixels / divisors[:, None]
     if method == "min-max" or not pixels.any():
         return peak
-    return float(np.percentile(np.abs(pixels), _PERCENTILE)) if method == "percentile" else _least_divergence(pixels)
+    if method == "percentile":
+        return float(np.percentile(np.abs(pixels), _PERCENTILE))
+    return _least_divergence(pixels)
 
 
 def _least_divergence(pixels: NDArray[np.float32]) -> float:
+    """The range of entropy calibration, which has the least Kullback-Leibler divergence."""
     from onnxruntime.quantization.calibrate import HistogramCollector
 
     collector = HistogramCollector("entropy", True, 768, 255, _PERCENTILE, "same")

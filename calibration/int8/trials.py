@@ -21,15 +21,17 @@ from runtime.frames import Frame, to_frame
 
 @dataclass(frozen=True)
 class Probe:
+    """A frame that plans are tried on."""
+
     frame: Frame
-    #: PyTorch's result and its floor, as in the gate.
+    #: PyTorch's result and its noise floor, as in the gate.
     reference: Frame
     floor: parity.Measures
     #: Only where the user gave ground truth.
     clean: Frame | None = None
     objects: Sequence[parity.Box] = ()
     hard: bool = False
-    #: Made up to be worse than what the camera sees. The worst of these is a matter of luck, and is not counted.
+    #: Whether it is in made-up fog, worse than the camera's. The worst such frame is chance, and is not counted.
     extreme: bool = False
 
 
@@ -38,7 +40,7 @@ class Outcome:
     #: The smallest budget in dB that the plan would meet: on each frame, and in all.
     frame_losses: list[float]
     loss: float
-    #: Against PyTorch, on the ordinary frames.
+    #: The mean PSNR against PyTorch, on the frames that are not hard.
     psnr: float
 
 
@@ -58,27 +60,26 @@ class Trials:
         self.budget = budget.measured_on(self._with_truth([probe.reference for probe in probes]))
 
     def outcome(self, plan: Plan) -> Outcome:
-        restored = [to_frame(result) for result in _run(round_every_half(self.deploy(self.model, plan)), self.probes)]
-        losses, ordinary = [], []
+        graph = round_every_half(self.deploy(self.model, plan))
+        restored = [to_frame(result) for result in _run(graph, self.probes)]
+        losses, psnrs = [], []
         for frame, probe in zip(restored, self.probes, strict=True):
             result = parity.measure(frame, probe.reference, probe.objects)
             losses.append(self.budget.loss_of(result, probe.floor, probe.hard))
-            ordinary += [] if probe.hard else [result["psnr"]]
-        fall = self.budget.quality - self.budget.measured_on(self._with_truth(restored)).quality
-        by_kind = {
-            kind: [x for x, p in zip(losses, self.probes, strict=True) if p.extreme == kind] for kind in (False, True)
-        }
-        loss = max(*by_kind[False], *sorted(by_kind[True])[:-1], fall)
-        return Outcome(losses, round(loss, 3), round(fmean(ordinary), 2))
+            if not probe.hard:
+                psnrs.append(result["psnr"])
+        usual = [loss for loss, probe in zip(losses, self.probes, strict=True) if not probe.extreme]
+        extreme = [loss for loss, probe in zip(losses, self.probes, strict=True) if probe.extreme]
+        fall_in_psnr = self.budget.quality - self.budget.measured_on(self._with_truth(restored)).quality
+        worst = max(*usual, *sorted(extreme)[:-1], fall_in_psnr)
+        return Outcome(losses, round(worst, 3), round(fmean(psnrs), 2))
 
     def added_error(self, plan: Plan, chosen: Sequence[int]) -> float:
         """The mean square, in levels, that the plan's INT8 layers alone add on the chosen frames."""
         results = _run(quantise(self.model, plan), [self.probes[i] for i in chosen])
-        return fmean(
-            np.square(255 * (result - self.exact[i])).mean() for i, result in zip(chosen, results, strict=True)
-        )
+        errors = [255 * (result - self.exact[i]) for i, result in zip(chosen, results, strict=True)]
+        return fmean(np.square(error).mean() for error in errors)
 
     def _with_truth(self, restored: Sequence[Frame]) -> list[tuple[Frame, Frame]]:
-        return [
-            (frame, probe.clean) for frame, probe in zip(restored, self.probes, strict=True) if probe.clean is not None
-        ]
+        pairs = zip(restored, self.probes, strict=True)
+        return [(frame, probe.clean) for frame, probe in pairs if probe.clean is not None]
