@@ -53,7 +53,7 @@ def test_a_newer_plan_is_refused_by_version(path):
 def test_a_plan_fits_sizes_at_which_its_layers_are_merged(tmp_path):
     from tests.export.test_build import attention_network
 
-    options = {"precision": "int8", "max_loss": 10, "gate_frames": 1}
+    options = {"precision": "int8", "gate_frames": 1}
     plan = build_module(attention_network(), tmp_path / "a", **options).path / "plan.json"
     assert "layers.0.qk/Conv" in read_plan(plan).named("int8")
     large = build_module(attention_network(), tmp_path / "b", plan=plan, sizes=(Size(200, 160),), **options)

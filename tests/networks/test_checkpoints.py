@@ -44,7 +44,7 @@ def test_any_size_comes_back_the_same(name, size):
     assert small(name)(torch.rand(1, 3, *size)).shape == (1, 3, *size)
 
 
-@pytest.mark.parametrize("wrapper", [None, "params", "state_dict", "G_A"])
+@pytest.mark.parametrize("wrapper", [None, "params", "params_ema", "state_dict", "model", "G_A"])
 @pytest.mark.parametrize("prefix", ["", "module.", "_orig_mod.module.", "model.generator._orig_mod."])
 def test_however_the_weights_are_wrapped(wrapper, prefix, tmp_path):
     network = small("compact")

@@ -16,7 +16,8 @@ def largest_error(network, name, dtype):
 
 @pytest.mark.parametrize("name", ["removeweather", "histoformer"])
 def test_matches_its_authors_in_float64(name, tmp_path):
-    runpy.run_path(shared("goldens/seeded_weights.py"))["write_checkpoint"](name, path := tmp_path / "weights.pth")
+    path = tmp_path / "weights.pth"
+    runpy.run_path(shared("goldens/seeded_weights.py"))["write_checkpoint"](name, path)
     network = networks.load(path)
     path.unlink()
     assert largest_error(network, name, torch.float64) < 1e-9

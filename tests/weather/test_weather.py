@@ -18,6 +18,7 @@ def test_weather_depends_on_the_seed_alone_and_spares_its_input(kind):
     if kind == "clear":
         assert np.array_equal(first, CLEAN)
     else:
+        # The weather can be seen, and leaves an error of less than half of the range.
         assert 6 < psnr(first, CLEAN) < 45 and not np.array_equal(first, other)
 
 
@@ -41,8 +42,8 @@ def test_rain_only_adds_light():
 def test_the_hard_frames_hold_their_objects():
     night, pedestrian, *_ = weather.hard_scenes(CLEAN)
     assert (night.frame == 255).all(axis=2).sum() == 3 * 16 and np.median(night.frame) < 20
-    x, y, width, height = pedestrian.objects[0]
-    assert (width, height) == (8, 20) and (pedestrian.frame[y : y + height, x : x + width] == 40).all()
+    left, top, width, height = pedestrian.objects[0]
+    assert (width, height) == (8, 20) and (pedestrian.frame[top : top + height, left : left + width] == 40).all()
 
 
 @pytest.mark.parametrize("add", [add_rain, add_snow, add_drops])
@@ -58,7 +59,10 @@ def test_a_target_in_fog_has_more_contrast_and_most_of_the_brightness():
         foggy, target = add_fog(CLEAN / 255, rng)
         for result in (target, target_for_real_fog(foggy)):
             gain = np.abs(np.diff(result, axis=1)).mean() / np.abs(np.diff(foggy, axis=1)).mean()
-            assert 0.61 < result.mean() / foggy.mean() < 1.4 and 1 < gain < 4.8
+            # Light haze may lose 38% of its brightness, and no target gains half a stop.
+            assert 0.61 < result.mean() / foggy.mean() < 1.4
+            # Noise grows with the contrast: by at most 3 from lifting the fog, times 1.6 from the new exposure.
+            assert 1 < gain < 3 * 1.6
 
 
 def test_depth_from_a_class_map():

@@ -38,23 +38,24 @@ def test_every_kind_of_layer_gives_its_own_result_a_little_less_exactly(name):
     model, image = half_graph(LAYERS[name](), Size(21, 9)), torch.rand(1, 3, 9, 21).numpy()
     plain = run(model, image)
     for accumulator in (Accumulator(8, True), Accumulator(16, False)):
-        assert 0 < np.abs(run(model, image, accumulator) - plain).max() < 5e-3
+        assert 0 < np.abs(run(model, image, accumulator) - plain).max() < 1 / 255  # Under one grey level.
 
 
-@pytest.mark.parametrize("accumulator", [Accumulator(*x) for x in ((8, True), (8, False), (16, True), (16, False))])
+@pytest.mark.parametrize("accumulator", [Accumulator(count, inside) for count in (8, 16) for inside in (True, False)])
 def test_a_sum_is_rounded_after_each_step_in_the_stated_order(accumulator):
     torch.manual_seed(0)
     layer, image = nn.Conv2d(20, 64, 3, bias=False), torch.rand(1, 3, 3, 3).half().float()
     products = (layer.weight.detach().half().double() * image.repeat(1, 7, 1, 1)[:, :20]).flatten(2).numpy()
     starts, total = range(0, 20, accumulator.channels), np.zeros(64, np.float16)
-    steps = (
-        [(c, t) for c in starts for t in range(9)]
-        if accumulator.taps_inside
-        else [(c, t) for t in range(9) for c in starts]
-    )
+    if accumulator.taps_inside:
+        steps = [(channel, tap) for channel in starts for tap in range(9)]
+    else:
+        steps = [(channel, tap) for tap in range(9) for channel in starts]
     for channel, tap in steps:
         total = (total + products[:, channel : channel + accumulator.channels, tap].sum(1)).astype(np.float16)
-    assert (run(half_graph(layer, Size(3, 3)), image.numpy(), accumulator).ravel() == total).mean() > 0.95
+    emulated = run(half_graph(layer, Size(3, 3)), image.numpy(), accumulator).ravel()
+    # The graph adds a step in FP32 and this test in FP64, so a rare sum may round the other way.
+    assert (emulated == total).mean() > 0.95
 
 
 def test_a_fused_kernel_skips_the_roundings_inside_it():

@@ -41,9 +41,8 @@ def norm_written_out(x):
 @pytest.mark.parametrize("norm", [ChannelNorm(4), PlanarNorm(ChannelNorm(4)), norm_written_out])
 def test_a_channel_norm_of_large_values(norm):
     image = np.array([300, -300, 300.0]).reshape(1, 3, 1, 1)
-    network = Function(
-        lambda x, *_: norm(torch.cat([x, x[:, 1:2]], dim=1)), *[norm][: isinstance(norm, torch.nn.Module)]
-    )
+    layers = [norm] if isinstance(norm, torch.nn.Module) else []
+    network = Function(lambda x, *_: norm(torch.cat([x, x[:, 1:2]], dim=1)), *layers)
     assert in_half(network, image).ravel().tolist() == [1, -1, 1, -1]
 
 
@@ -75,11 +74,8 @@ def test_no_index_passes_through_fp16_and_the_keys_do(lowering):
 
 def test_whole_maps_are_gathered_and_scattered_in_fp16():
     network = Function(lambda x, block, last: last(block(x)), HistogramAttention(3, 1), identity_layer())
-    nodes = [
-        node
-        for node in to_half(network_graph(network, LEAN, Size(131, 127)).model).graph
-        if node.op_type.endswith("Elements")
-    ]
+    graph = to_half(network_graph(network, LEAN, Size(131, 127)).model).graph
+    nodes = [node for node in graph if node.op_type.endswith("Elements")]
     whole = [node.outputs[0] for node in nodes if node.outputs[0].shape[-1] == 131 * 127]
     assert [value.dtype for value in whole] == [HALF] * 3
 
@@ -99,8 +95,11 @@ def test_the_picture_itself_is_never_rounded_to_fp16():
 
 
 def overflows():
-    first, last = identity_layer(), identity_layer()
-    return Function(lambda x, first, last: last((300 * (y := first(x))) * (300 * y + 1) / 301 / 300), first, last)
+    def function(image, first, last):
+        values = first(image)
+        return last((300 * values) * (300 * values + 1) / 301 / 300)
+
+    return Function(function, identity_layer(), identity_layer())
 
 
 def test_a_product_that_overflows_stays_in_fp32_and_is_named(tmp_path, caplog):

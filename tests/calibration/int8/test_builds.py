@@ -9,9 +9,11 @@ from torch import nn
 
 import weather
 from calibration.frames import UserFrames
+from calibration.int8 import search
 from calibration.int8.budget import Int8Budget
 from calibration.int8.placement import int8_layers
 from calibration.plan import PlanError, read_plan
+from export import build_bundle
 from export.parity import gate
 from networks.base import restore_frame
 from runtime import FrameError, ParityError
@@ -74,9 +76,8 @@ def test_a_plan_that_the_gate_refuses_gives_way_to_one_with_less_int8(tmp_path, 
         return judge(model, *arguments)
 
     monkeypatch.setattr(gate, "judge_graph", refuse_two_layers)
-    assert (
-        len(read_plan(build_module(network(), tmp_path / "b", precision="int8").path / "plan.json").named("int8")) == 1
-    )
+    bundle = build_module(network(), tmp_path / "b", precision="int8")
+    assert len(read_plan(bundle.path / "plan.json").named("int8")) == 1
 
 
 def test_the_report(bundle, tmp_path, red_halver):
@@ -190,20 +191,19 @@ def test_a_layer_that_is_exact_only_at_its_calibrated_range_bars_no_other(tmp_pa
     assert read_plan(bundle.path / "plan.json").named("int8") == ["layers.1.0/Conv", STURDY]
 
 
-@pytest.mark.parametrize("name", ["removeweather", "dehazeformer"])
-def test_int8_graphs_of_the_real_networks_build(name, tmp_path, monkeypatch):
-    from calibration.int8 import search
-    from export.build import build
-    from export.request.request import Request
-
-    # Seeded weights say nothing of the search, so it is cut to one method, and to blocks.
+@pytest.mark.parametrize("name", ["removeweather", "histoformer", "dehazeformer"])
+def test_the_real_networks_build_mostly_in_int8_within_the_default_budget(name, tmp_path, monkeypatch):
+    # To save time, the search tries one method. It measures DehazeFormer block by block, and the others whole.
     monkeypatch.setattr(search, "METHODS", search.METHODS[:1])
-    monkeypatch.setattr(search, "_group", lambda names: {"all": list(names)})
+    monkeypatch.setattr(search, "_MOST_UNITS", 0)
+    if name != "dehazeformer":
+        monkeypatch.setattr(search, "_group", lambda names: {"all": list(names)})
     monkeypatch.setattr("export.candidates.int8_frames._FOGGED_FOR_TRIALS", 1)
     checkpoint = save(small(name), tmp_path / "a.safetensors")
-    options = {"precision": "int8", "tensorrt": "rtx", "gate_frames": 1, "max_loss": 20}
-    manifest = build(Request(tmp_path / "b", checkpoint, (SMALL,), **options)).bundle.manifest
-    assert manifest.int8_share > 0.4 and manifest.graphs[0].engines
+    options = {"size": "64x48", "precision": "int8", "tensorrt": "rtx", "gate_frames": 1}
+    manifest = build_bundle(checkpoint, tmp_path / "b", **options).manifest
+    assert manifest.max_loss == 0.3 and manifest.graphs[0].engines
+    assert manifest.int8_share > 0.5  # With less, INT8 at twice the rate would save under a quarter of the time.
 
 
 @pytest.mark.parametrize(
@@ -230,17 +230,17 @@ def test_an_unreadable_frame_is_named(tmp_path):
 def test_neither_the_gate_nor_the_search_scores_a_calibration_frame(video, tmp_path):
     source = write_video(tmp_path / "a.mp4") if video else write_frames(tmp_path / "frames", scenes() * 2)
     frames = UserFrames(open_frames(source))
-    parts = [
-        {x.frame.tobytes() for x in part(SMALL)}
+    for_gate, for_search, for_calibration = (
+        {item.frame.tobytes() for item in part(SMALL)}
         for part in (frames.for_gate, frames.for_search, frames.for_calibration)
-    ]
-    assert list(map(len, parts)) == ([3, 12, 45] if video else [3, 2, 4]) and len(set().union(*parts)) == sum(
-        map(len, parts)
     )
+    assert [len(for_gate), len(for_search), len(for_calibration)] == ([3, 12, 45] if video else [3, 2, 4])
+    assert for_gate.isdisjoint(for_search) and for_calibration.isdisjoint(for_gate | for_search)
 
 
 def test_ranges_from_dark_frames_hold_on_bright_fog(tmp_path):
     frames = write_frames(tmp_path / "frames", [frame // 4 for frame in scenes()])
     bundle = build_module(network(), tmp_path / "b", precision="int8", frames=frames, gate_frames=1)
     fog = weather.in_thick_fog(noise(), np.random.default_rng(5))
+    # The default budget of 0.3 dB asks for this much, on a network that scores 35 dB.
     assert parity.psnr(Restorer(bundle.path, "cpu")(fog), restore_frame(network(), fog)) > 46.5

@@ -29,10 +29,9 @@ def chain(*layers):
 def whole_plan(model, equalised=False, corrected=False):
     statistics, layers = collect_statistics(model, FRAMES), weight_layers(model)
     divisors = {name: choose_divisors(layer, statistics[name]) for name, layer in layers.items() if equalised}
+    ranges = {name: input_range(found, "min-max", divisors.get(name)) for name, found in statistics.items()}
     return Plan(
-        layers={
-            n: Layer(precision="int8", range=input_range(s, "min-max", divisors.get(n))) for n, s in statistics.items()
-        },
+        layers={name: Layer(precision="int8", range=reach) for name, reach in ranges.items()},
         equalisation={name: values.tolist() for name, values in divisors.items() if values is not None},
         input_means={name: found.mean.tolist() for name, found in statistics.items() if corrected},
     )
@@ -60,9 +59,8 @@ def test_only_layers_with_weights_go_to_int8_in_the_form_that_fuses(removeweathe
     assert {node.name for node in layers} == set(weight_layers(removeweather))
     assert {node.op_type for node in layers} == {"Conv", "ConvTranspose", "MatMul"}
     assert all(node.outputs[0].dtype == HALF for node in layers)
-    assert not [
-        node.name for node in layers if ".scores/" in node.name or node.name.split("/")[0].endswith("attention")
-    ]
+    modules = [node.name.split("/")[0] for node in layers]
+    assert not [module for module in modules if module.endswith((".scores", "attention"))]
 
 
 def test_equalising_alone_changes_nothing():
@@ -96,21 +94,21 @@ def test_bias_correction_removes_the_colour_shift_of_rounded_weights():
     layer.weight.data[:, 0, 0, 0] = 1  # Sets a step that rounds all the others to zero.
     model = chain(layer)
     plain, corrected = (abs(error(model, whole_plan(model, corrected=on)).mean()) for on in (False, True))
-    assert plain > 0.2 and corrected < 0.005
+    assert plain > 0.2  # 146 weights of 0.003 are lost, on a mean of 0.5.
+    assert corrected < 1 / 255  # The gate allows a colour shift of one level.
 
 
 def test_work_and_boundaries_are_counted():
     model = chain(
         nn.Conv2d(3, 4, 3, padding=1), nn.ReLU(), nn.Conv2d(4, 4, 1), nn.GELU(), nn.ConvTranspose2d(4, 3, 2, 2)
     )
-    assert [work for node in model.graph if (work := multiply_accumulates(node) // (64 * 48))] == [108, 16, 48]
-    plan, (first, _, last) = whole_plan(model), weight_layers(model)
+    per_pixel = [multiply_accumulates(node) // (64 * 48) for node in model.graph]
+    assert [count for count in per_pixel if count] == [108, 16, 48]
+    first, _, last = weight_layers(model)
     assert share_of_arithmetic(model, [first, last]) == pytest.approx(156 / 172)
-    assert [boundaries(deployed_graph(model, x)) for x in (plan, plan.with_int8([first]), plan.with_int8([]))] == [
-        4,
-        2,
-        0,
-    ]
+    whole = whole_plan(model)
+    plans = (whole, whole.with_int8([first]), whole.with_int8([]))
+    assert [boundaries(deployed_graph(model, plan)) for plan in plans] == [4, 2, 0]
 
 
 def misplace(graph, fault):
@@ -130,7 +128,8 @@ def misplace(graph, fault):
 @pytest.mark.parametrize("fault", ["must feed one", "both be quantised", "zero point of 0", "each output channel"])
 def test_the_placement_rule_catches(fault):
     model = chain(nn.Conv2d(3, 3, 1))
-    misplace(graph := deployed_graph(model, whole_plan(model)), fault)
+    graph = deployed_graph(model, whole_plan(model))
+    misplace(graph, fault)
     assert any(fault in found for found in placement_faults(graph))
 
 
@@ -146,4 +145,6 @@ def test_percentile_and_entropy_clip_outliers_and_min_max_does_not():
     pixels[0, 0] = 40
     found = Statistics(np.abs(pixels).max(axis=1), pixels.mean(axis=1), pixels)
     assert input_range(found, "min-max") == 40
-    assert 7 < input_range(found, "percentile") < 12 and 7 < input_range(found, "entropy") < 25
+    # One in 10,000 of a Laplace distribution's magnitudes is above ln(10,000), and one in 1,000 above 7.
+    assert input_range(found, "percentile") == pytest.approx(np.log(10_000), rel=0.1)
+    assert 7 < input_range(found, "entropy") < 40 / 2  # Clipping is worth it only if it gains a bit of precision.
