@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import argparse
-import os
 from pathlib import Path
 from typing import get_args
 
+from benchmarks.report.machine import CORES
 from runtime.arguments import positive_float, positive_int
 from runtime.errors import FrameError
 from runtime.fit import Fit
 from runtime.frames import Size, parse_size
 
 EXTRAS = ("benchmarks", "build", "cpu")
-CORES = len(os.sched_getaffinity(0))
 SOURCE_HELP = "a checkpoint, an ONNX file, 'starter', 'dark-channel[-sky]', or a network's name for random weights"
 
 
@@ -38,6 +37,10 @@ def add_models(parser: argparse.ArgumentParser, metavar: str = "MODEL") -> None:
 def add_checkpoints(parser: argparse.ArgumentParser) -> None:
     help = "what the bundles were built from: once for all, or once for each"
     parser.add_argument("--checkpoint", action="append", default=[], metavar="MODEL", help=help)
+
+
+def add_plot(parser: argparse.ArgumentParser, default: str) -> None:
+    parser.add_argument("--plot", type=Path, default=Path(default), metavar="FILE.png", help=f"default: {default}")
 
 
 def add_fit(parser: argparse.ArgumentParser) -> None:
@@ -72,6 +75,7 @@ def share(text: str) -> float:
 
 
 def detection_folders(args: argparse.Namespace) -> tuple[Path, Path, Path | None]:
+    """Those of the frames, their boxes and the clear frames."""
     images = args.images / "images" if (args.images / "images").is_dir() else args.images
     beside = images.parent / "boxes"
     return images, args.boxes or (beside if beside.is_dir() else images), args.clear

@@ -17,11 +17,14 @@ def main() -> None:
     from benchmarks.report.results import Results
     from benchmarks.scoring.detections import measure_detection
     from benchmarks.scoring.detector import Detector
-    from benchmarks.scoring.restorers import open_restorers
+    from benchmarks.scoring.restorers import plain_restorers
+    from benchmarks.subjects.subject import open_subjects
 
-    restorers, folders = open_restorers(args.sources, args.fit), arguments.detection_folders(args)
+    restorers = plain_restorers(open_subjects(args.sources, takes="both"), args.fit)
     with Results(args.json, args.html) as results:
-        measure_detection(Detector(args.detector), restorers, folders, args.confidence, results)
+        measure_detection(
+            Detector(args.detector), restorers, arguments.detection_folders(args), args.confidence, results
+        )
 
 
 if __name__ == "__main__":

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import get_args
 
 from benchmarks import arguments
@@ -18,34 +17,34 @@ def main() -> None:
     add("--precision", type=str.lower, choices=get_args(Precision), help="default: the bundle's, else fp16")
     add("--sort", choices=LOWERINGS, help="for a model; default: sampled")
     add("--no-stock", action="store_true", help="leave out the stock export, which can take minutes")
-    add("--plot", type=Path, default=Path("engine.png"), metavar="FILE.png", help="default: engine.png")
+    arguments.add_plot(parser, "engine.png")
     args = parser.parse_args()
 
     require(*arguments.EXTRAS)
-    from benchmarks.engines import tables
     from benchmarks.engines.listed import list_bundle, list_model, list_stock
-    from benchmarks.engines.plot import plot_traffic
+    from benchmarks.engines.tables import engine_tables, plot_traffic
     from benchmarks.report.results import Results
-    from benchmarks.subjects.subject import open_entries
+    from benchmarks.subjects.subject import open_subjects
     from export.engines.targets import toolchain_without_a_gpu
 
     toolchain_without_a_gpu()
-    entries, drawn = open_entries(args.sources, args.checkpoint, args.work_size), {}
-    if args.sort and any(entry.bundle for entry in entries):
+    subjects = open_subjects(args.sources, args.checkpoint, args.work_size, takes="both")
+    if args.sort and any(subject.bundle for subject in subjects):
         parser.error("a bundle has its own lowering; --sort goes with a model")
     with Results(args.json, args.html) as results:
-        for entry in entries:
-            for size in entry.sizes(args.size):
-                if entry.bundle:
-                    ours = list_bundle(entry.bundle, size, args.precision)
+        engines = {}
+        for subject in subjects:
+            for size in subject.sizes(args.size):
+                if subject.bundle:
+                    ours = list_bundle(subject.bundle, size, args.precision)
                 else:
-                    assert entry.subject is not None
-                    ours = list_model(entry.subject, size, LOWERINGS[args.sort or "sampled"], args.precision or "fp16")
-                stock = [] if args.no_stock else [list_stock(entry.subject, size, ours)]
-                drawn[title := f"{entry.label} at {size}"] = ours
-                for table in tables.engine_tables(title, ours, *stock):
+                    ours = list_model(subject, size, LOWERINGS[args.sort or "sampled"], args.precision or "fp16")
+                stock = [] if args.no_stock else [list_stock(subject, size, ours)]
+                title = f"{subject.label} at {size}"
+                engines[title] = ours
+                for table in engine_tables(title, ours, *stock):
                     results.add(table)
-        results.draw("Where the traffic goes", plot_traffic(drawn), args.plot)
+        results.draw("Where the traffic goes", plot_traffic(engines), args.plot)
 
 
 if __name__ == "__main__":

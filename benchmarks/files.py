@@ -25,31 +25,21 @@ def main() -> None:
 
     require(*arguments.EXTRAS, "recordings")
     from benchmarks.report.results import Results
-    from benchmarks.report.table import Table
-    from benchmarks.subjects.subject import open_bundles
-    from benchmarks.timing import file_loads, file_stages
+    from benchmarks.subjects.subject import open_subjects
+    from benchmarks.timing.file_loads import copy_table, many_inputs_table
+    from benchmarks.timing.file_stages import stages_table
     from benchmarks.timing.runtime_checks import small_bundle
-    from runtime.media.interface import read_one
     from runtime.media.sources import open_frames
     from runtime.restorer import Restorer
 
     video = open_frames(args.video)
-    with Results(args.json, args.html) as results, tempfile.TemporaryDirectory() as workroom:
-        for number, (label, _, bundle) in enumerate(open_bundles(args.bundles, ())):
-            rows = []
-            for size in (graph.size for graph in bundle.manifest.graphs):
-                count = max(1, args.files // 10) if size.width * size.height >= 1280 * 720 else args.files
-                is_video = size == Size.of(read_one(video, 0).frame)
-                source = args.video if is_video else file_stages.jpegs(video, size, count, Path(workroom, str(size)))
-                title = f"{len(video)} frames of video" if is_video else f"{count} JPEG files"
-                figures = file_stages.time_command(bundle.path, source, Path(workroom, f"{number}-{size}"))
-                rows.append({"input": f"{title}, {size}", **figures})
-            results.add(Table(f"Restoring files with {label}", file_stages.NOTE, rows))
-        with Restorer(small_bundle(Path(workroom), Size(64, 48)), "cpu") as restorer:
-            rows = file_loads.copy_speeds(restorer, args.megabytes, Path(workroom))
-            results.add(Table("Copying a recording", file_loads.COPY_NOTE, rows))
-            rows = file_loads.many_inputs(restorer, args.files, Path(workroom))
-            results.add(Table("Many inputs", file_loads.INPUTS_NOTE, rows))
+    with Results(args.json, args.html) as results, tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        for subject in open_subjects(args.bundles, takes="bundles"):
+            results.add(stages_table(subject, video, args.files, folder))
+        with Restorer(small_bundle(folder, Size(64, 48)), "cpu") as restorer:
+            results.add(copy_table(restorer, args.megabytes, folder))
+            results.add(many_inputs_table(restorer, args.files, folder))
 
 
 if __name__ == "__main__":

@@ -12,12 +12,12 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from benchmarks.gpu import kit
 from benchmarks.gpu.checks import Check, all_checks, run_check
+from benchmarks.report.machine import installed_versions
 from export.code_hash import ROOT
 from runtime.backends import devices
 from runtime.errors import FairweatherError, require, run_command
@@ -28,7 +28,8 @@ _PACKAGES = ("fairweather", "torch", "numpy", "cuda-bindings", "cupy", "tensorrt
 
 
 def check_this_machine(checks: Sequence[Check], seconds: float) -> dict[str, Any]:
-    gpus, end, results = devices.find_gpus(), time.monotonic() + seconds, {}
+    gpus, results = devices.find_gpus(), {}
+    end = time.monotonic() + seconds
     for index, check in enumerate(checks):
         print(f"{check.name}: ", end="", flush=True)
         # No check may take all that is left, unless it is the last.
@@ -37,11 +38,10 @@ def check_this_machine(checks: Sequence[Check], seconds: float) -> dict[str, Any
         results[check.name] = found
         note = found["detail"].strip().splitlines()[-1] if "detail" in found else f"{found['seconds']} s"
         print(f"{found['status']} ({note})", flush=True)
-    packages = [d for d in metadata.distributions() if (d.name or "").lower().startswith(_PACKAGES)]
     return {
         "gpus": [{key: value for key, value in asdict(gpu).items() if key != "uuid"} for gpu in gpus],
         "system": {"platform": platform.platform(), "python": platform.python_version()},
-        "packages": {d.name: d.version for d in reversed(packages)},  # Of two with one name, the first is imported.
+        "packages": installed_versions(_PACKAGES),
         "checks": results,
     }
 
@@ -63,7 +63,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _use_libraries(folder: Path) -> None:
-    """Ahead of this machine's own, here and in every check's process."""
+    """Puts a kit's libraries ahead of this machine's own, here and in every check's process."""
     sys.path.insert(0, str(folder))
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
 
@@ -88,12 +88,14 @@ def main() -> None:
             libraries, models = kit.unpack(args.kit, Path(workroom))
             _use_libraries(libraries)
         wanted = [text.lower() for text in args.only or [""]]
-        checks = [x for x in all_checks(args.bundle, models) if any(text in x.name.lower() for text in wanted)]
+        checks = all_checks(args.bundle, models)
+        checks = [check for check in checks if any(text in check.name.lower() for text in wanted)]
         if not checks:
             parser.error(f"no check's name holds {' or '.join(map(repr, args.only))}")
         report = check_this_machine(checks, 60 * args.minutes)
     text = json.dumps(report, indent=1)
-    for folder, name in ((ROOT, "CHECKOUT"), (Path(sys.prefix), "PYTHON"), (Path.home(), "HOME")):  # In tracebacks.
+    # Keep this machine's paths out of the report's tracebacks.
+    for folder, name in ((ROOT, "CHECKOUT"), (Path(sys.prefix), "PYTHON"), (Path.home(), "HOME")):
         text = text.replace(f"{folder}/", f"{name}/") if folder.name else text
     write_whole(args.report, text.encode())
     counts = Counter(found["status"] for found in report["checks"].values())

@@ -24,7 +24,7 @@ def main() -> None:
         for subject in subjects:
             results.add(graph_tables.cost_table(subject, args.size))
             if args.profile:
-                results.add(graph_tables.profile_table(subject, args.size, arguments.CORES))
+                results.add(graph_tables.profile_table(subject, args.size))
 
 
 if __name__ == "__main__":

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-
 from benchmarks import arguments
 from runtime.errors import require, run_command
 from runtime.frames import Size
@@ -15,7 +13,7 @@ def main() -> None:
     parser = arguments.new_parser("growth", __doc__)
     arguments.add_models(parser)
     parser.add_argument("--size", type=arguments.size, action="append", metavar="WxH", help="in place of those four")
-    parser.add_argument("--plot", type=Path, default=Path("growth.png"), metavar="FILE.png", help="default: growth.png")
+    arguments.add_plot(parser, "growth.png")
     arguments.add_timing_arguments(parser, seconds=15)
     args = parser.parse_args()
 

@@ -27,13 +27,13 @@ def main() -> None:
     require(*arguments.EXTRAS)
     from benchmarks.report.results import Results
     from benchmarks.scoring.harms import BuiltInPhotos, measure_harm
-    from benchmarks.scoring.restorers import open_restorers
+    from benchmarks.scoring.restorers import plain_restorers
+    from benchmarks.subjects.subject import open_subjects
 
-    sources = [(open_frames(path, topics=args.topic), False) for path in args.frames]
-    sources += [
-        (source, True) for source in [open_frames(x, topics=args.topic) for x in args.clear] or [BuiltInPhotos()]
-    ]
-    restorers = open_restorers(args.sources, args.fit)
+    in_weather = [open_frames(path, topics=args.topic) for path in args.frames]
+    clear = [open_frames(path, topics=args.topic) for path in args.clear] or [BuiltInPhotos()]
+    sources = [(source, False) for source in in_weather] + [(source, True) for source in clear]
+    restorers = plain_restorers(open_subjects(args.sources, takes="both"), args.fit)
     with Results(args.json, args.html) as results:
         for source, is_clear in sources:
             for size in dict.fromkeys(args.size or [None]):

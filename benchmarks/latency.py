@@ -23,16 +23,15 @@ def main() -> None:
 
     require(*arguments.EXTRAS)
     from benchmarks.report.results import Results
-    from benchmarks.subjects.subject import open_entries
+    from benchmarks.subjects.subject import open_subjects
     from benchmarks.timing.latency_table import latency_table, measure_latency
 
-    entries = open_entries(args.sources, args.checkpoint, args.work_size)
+    subjects = open_subjects(args.sources, args.checkpoint, args.work_size, takes="both")
     with Results(args.json, args.html) as results:
-        for entry in entries:
-            for size in entry.sizes(args.size):
-                timing = args.threads, args.seconds
-                cases = measure_latency(entry.subject, entry.bundle, size, args.cases, args.precision, *timing)
-                results.add(latency_table(cases, entry, size, *timing))
+        for subject in subjects:
+            for size in subject.sizes(args.size):
+                cases = measure_latency(subject, size, args.cases, args.precision, args.threads, args.seconds)
+                results.add(latency_table(cases, subject, size, args.threads, args.seconds))
 
 
 if __name__ == "__main__":

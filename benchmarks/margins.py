@@ -27,18 +27,17 @@ def main() -> None:
     require(*arguments.EXTRAS)
     from benchmarks.report.results import Results
     from benchmarks.scoring.margins import on_devices, on_unseen_frames
-    from benchmarks.subjects.subject import open_bundles
+    from benchmarks.subjects.subject import open_subjects
 
-    entries = open_bundles(args.bundles, args.checkpoint)
+    subjects = open_subjects(args.bundles, args.checkpoint, takes="bundles")
     sources = [open_frames(path, topics=args.topic) for path in args.frames]
     with Results(args.json, args.html) as results:
-        for label, subject, bundle in entries:
-            for graph in bundle.manifest.graphs:
+        for subject in subjects:
+            for size in subject.sizes(None):
                 for source in sources:
-                    assert subject is not None
-                    results.add(on_unseen_frames(subject, bundle, graph, source, args.most))
+                    results.add(on_unseen_frames(subject, size, source, args.most))
                 if args.devices:
-                    results.add(on_devices(label, bundle, graph, args.devices, args.seed))
+                    results.add(on_devices(subject, size, args.devices, args.seed))
 
 
 if __name__ == "__main__":

@@ -20,13 +20,13 @@ def main() -> None:
 
     require(*arguments.EXTRAS)
     from benchmarks.report.results import Results
-    from benchmarks.scoring.offset_gates import gate_offsets
+    from benchmarks.scoring.margins import at_other_offsets
     from benchmarks.subjects.subject import open_subjects
 
     subjects = open_subjects(args.sources)
     with Results(args.json, args.html) as results:
         for subject in subjects:
-            results.add(gate_offsets(subject, args.size, LOWERINGS[args.sort], args.count, args.precision))
+            results.add(at_other_offsets(subject, args.size, LOWERINGS[args.sort], args.count, args.precision))
 
 
 if __name__ == "__main__":

@@ -21,26 +21,27 @@ def main() -> None:
         parser.error(f"--data {args.data} is not a folder")
 
     require(*arguments.EXTRAS)
-    from benchmarks.papers import cited as papers
-    from benchmarks.papers import measured as beside
+    from benchmarks.papers import cited, measured
     from benchmarks.report.results import Results
     from benchmarks.subjects.subject import open_subjects
 
     trained = open_subjects(["dark-channel", "dark-channel-sky", *args.checkpoint, "starter"])
     with Results(args.json, args.html) as results:
-        rows, sizes = beside.timed_subjects(trained, args.quick), beside.SIZES[: 1 if args.quick else 2]
-        times = [beside.running_times(rows, size, args.threads, args.seconds, results) for size in sizes]
-        scored = [results.add(beside.quality_table(cited, args.data, trained, results)) for cited in papers.QUALITY]
-        if plot := beside.quality_against_latency(times[0], scored[0]):
-            results.plots["Quality against latency"] = plot
-        results.add(beside.detection_table())
+        models = measured.timed_subjects(trained, args.quick)
+        sizes = measured.SIZES[:1] if args.quick else measured.SIZES
+        times = [measured.running_times(models, size, args.threads, args.seconds, results) for size in sizes]
+        scores = [results.add(measured.quality_table(table, args.data, trained, results)) for table in cited.QUALITY]
+        plot = measured.quality_against_latency(times[0], scores[0])
+        if plot:
+            results.draw("Quality against latency", plot)
+        results.add(measured.detection_table())
         if args.images:
             from benchmarks.scoring.detections import measure_detection
             from benchmarks.scoring.detector import Detector
-            from benchmarks.scoring.restorers import open_restorers
+            from benchmarks.scoring.restorers import plain_restorers
 
-            restorers, folders = open_restorers([x.given for x in trained], None), arguments.detection_folders(args)
-            measure_detection(Detector(args.detector), restorers, folders, args.confidence, results)
+            folders = arguments.detection_folders(args)
+            measure_detection(Detector(args.detector), plain_restorers(trained), folders, args.confidence, results)
 
 
 if __name__ == "__main__":

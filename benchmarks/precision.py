@@ -24,15 +24,14 @@ def main() -> None:
 
     require(*arguments.EXTRAS)
     from benchmarks.report.results import Results
-    from benchmarks.scoring.precision_loss import loss_table
-    from benchmarks.subjects.subject import open_bundles
+    from benchmarks.scoring.quality_tables import loss_table
+    from benchmarks.subjects.subject import open_subjects
 
-    entries = open_bundles(args.models[::2], args.models[1::2])
+    subjects = open_subjects(args.models[::2], args.models[1::2], takes="bundles")
     baseline = UserFrames(open_frames(args.baseline, topics=args.topic)) if args.baseline else None
     with Results(args.json, args.html) as results:
-        for _, subject, bundle in entries:
-            assert subject is not None
-            results.add(loss_table(subject, bundle, tuple(args.pairs), baseline, results))
+        for subject in subjects:
+            results.add(loss_table(subject, tuple(args.pairs), baseline, results))
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ import onnx_ir as ir
 import torch
 
 from benchmarks.subjects.graphs import float_graph, our_graph, stock_graph
-from benchmarks.subjects.subject import Subject
+from benchmarks.subjects.subject import Subject, graph_file
 from export.engines.kernels import Kernel
 from export.forms.tracing import HAD_LONG_SORTS
 from export.passes.limits import LONGEST_SORT, sorts_in_series
@@ -27,6 +27,8 @@ from runtime.frames import Size
 
 @dataclass(frozen=True)
 class Listed:
+    """An engine whose kernels the builder listed."""
+
     name: str
     graph: Path
     cost: EngineCost
@@ -39,21 +41,25 @@ class Listed:
         """The most for one sort of the network, with all the TopKs that a pass made of it."""
         runs: Counter[str] = Counter()
         for node in sorts(ir.load(self.graph)):
-            length, k = (shape_of(value)[axis_of(node)] for value in (node.inputs[0], node.outputs[0]))
-            runs["/".join(name_of(node).split("/")[:2])] += sorts_in_series(length, k)
+            length, kept = shape_of(node.inputs[0])[axis_of(node)], shape_of(node.outputs[0])[axis_of(node)]
+            original_sort = "/".join(name_of(node).split("/")[:2])
+            runs[original_sort] += sorts_in_series(length, kept)
         return max(runs.values(), default=0)
 
     def by_block(self) -> Iterator[tuple[str, Kernel]]:
         """Each kernel with its block, such as encoder.0. A copy that has none goes with the kernel before."""
         block = "input"
         for kernel in self.cost.listing.kernels:
-            blocks = Counter(found[0] for name in kernel.nodes if (found := re.match(r"[^./]+(\.\d+)?", name)))
+            matches = [re.match(r"[^./]+(\.\d+)?", name) for name in kernel.nodes]
+            blocks = Counter(match[0] for match in matches if match)
             block = max(blocks, key=blocks.__getitem__, default=block)
             yield block, kernel
 
 
 @dataclass(frozen=True)
 class Unlisted:
+    """An engine that could not be built."""
+
     name: str
     reason: str
 
@@ -66,20 +72,18 @@ def list_model(subject: Subject, size: Size, lowering: Lowering, precision: Prec
 
 def list_bundle(bundle: Bundle, size: Size, precision: Precision | None) -> Listed:
     candidates = bundle.manifest.candidates.values()
-    candidate = next((x for x in candidates if precision in (None, x.precision)), None)
+    candidate = next((candidate for candidate in candidates if precision in (None, candidate.precision)), None)
     if candidate is None:
-        raise BundleError(f"{bundle.path} is in {' and '.join(x.precision for x in candidates)}, not {precision}")
-    if (graph := next((graph for graph in candidate.graphs if graph.size == size), None)) is None:
-        raise BundleError(f"{bundle.path} has {', '.join(str(x.size) for x in candidate.graphs)}, not {size}")
-    bundle.file(bundle.manifest.weights)
-    path = bundle.file(graph.onnx)
+        precisions = " and ".join(candidate.precision for candidate in candidates)
+        raise BundleError(f"{bundle.path} is in {precisions}, not {precision}")
+    path = graph_file(bundle, candidate.graphs, size)
     sort = (candidate.lowering or bundle.manifest.sort) if sorts(ir.load(path)) else "no sort"
     return Listed.of(f"Ours, {sort}, {candidate.precision.upper()}", path)
 
 
-def list_stock(subject: Subject | None, size: Size, ours: Listed) -> Listed | Unlisted:
+def list_stock(subject: Subject, size: Size, ours: Listed) -> Listed | Unlisted:
     name = "Stock export, FP16"
-    if subject is None:
+    if subject.source is None:
         return Unlisted(name, "absent: give the bundle's --checkpoint")
     if HAD_LONG_SORTS in ir.load(ours.graph).metadata_props:  # Known without an export, which would take minutes.
         return Unlisted(name, f"does not build: it sorts more than {LONGEST_SORT} values at once")

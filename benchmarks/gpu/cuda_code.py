@@ -54,7 +54,8 @@ class _Inverter:
 
 def open_runner() -> CudaRunner:
     require_torch_cuda()
-    with (context := cuda.Context(0)).current():
+    context = cuda.Context(0)
+    with context.current():
         runner = CudaRunner(context, _Inverter(), Formats(), SIZE, aux_streams=1)
     if not runner.uses_cuda_graph:
         raise AssertionError("the launches were not captured in a CUDA graph")
@@ -69,8 +70,8 @@ def _on_device(runner: CudaRunner, frame: object, out: object, stream: object = 
 def two_threads() -> dict[str, Any]:
     def restore_many(runner: CudaRunner) -> None:
         for seed in range(50):
-            restored, finite = runner.run(frame := random_frame(seed), None)
-            np.testing.assert_equal((restored, finite), (255 - frame, True))
+            frame = random_frame(seed)
+            np.testing.assert_equal(runner.run(frame, None), (255 - frame, True))
 
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(restore_many, [open_runner(), open_runner()]))
@@ -90,7 +91,8 @@ def pytorch_arrays() -> dict[str, Any]:
             for _ in range(10):
                 delay = delay @ delay
             frame.copy_(source)
-            _on_device(runner, frame, result := runner.new_result(), stream)
+            result = runner.new_result()
+            _on_device(runner, frame, result, stream)
         np.testing.assert_array_equal(torch.from_dlpack(result).cpu(), 255 - random_frame(seed))
     return {"frames": len(cases)}
 
@@ -102,7 +104,8 @@ def cupy_arrays() -> dict[str, Any]:
     with cupy.cuda.Stream(non_blocking=True) as stream:
         frame, out = cupy.asarray(random_frame(0)), cupy.zeros((720, 1301, 3), np.uint8)[:, :1280]
         _on_device(runner, frame, out, stream)
-        _on_device(runner, out, result := runner.new_result())
+        result = runner.new_result()
+        _on_device(runner, out, result)
         np.testing.assert_array_equal(out.get(), 255 - random_frame(0))
         np.testing.assert_array_equal(cupy.asarray(result).get(), random_frame(0))
     return {"frames": 2}

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable
-from statistics import median
 from typing import Any
 
 import torch
@@ -12,21 +10,21 @@ from torch import Tensor
 
 import networks
 from benchmarks.gpu.checks import require_torch_cuda
+from benchmarks.timing.clock import median_ms
 from benchmarks.timing.cuda_graph import captured, half_form
 from runtime.bundle.parity import psnr
 from runtime.frames import Size, parse_size
 
-_RUNS = 20
+_WARM_UPS, _RUNS = 3, 20
 
 
 def _milliseconds(network: Callable[[Tensor], Tensor], image: Tensor) -> float:
-    times = []
-    for _ in range(3 + _RUNS):
-        start = time.perf_counter()
+    def run() -> None:
         network(image)
         torch.cuda.synchronize()
-        times.append(1000 * (time.perf_counter() - start))
-    return round(median(times[3:]), 2)
+
+    median_ms(_WARM_UPS, run)
+    return round(median_ms(_RUNS, run), 2)
 
 
 def _hazy_picture(size: Size) -> Tensor:
@@ -50,11 +48,10 @@ def starter_in_fp16() -> dict[str, Any]:
     """The captured form must come far closer to the FP32 result than the input is."""
     require_torch_cuda()
     network, image = networks.load("starter").cuda(), _hazy_picture(Size(1280, 720)).cuda()
-    expected = network(image)
+    expected = 255 * network(image).cpu().numpy()
     replay = captured(half_form(network.half(), image.half()), torch.zeros_like(image).half())
-    ours, untouched = (
-        psnr(255 * x.float().cpu().numpy(), 255 * expected.cpu().numpy()) for x in (replay(image.half()), image)
-    )
+    ours = psnr(255 * replay(image.half()).float().cpu().numpy(), expected)
+    untouched = psnr(255 * image.cpu().numpy(), expected)
     if not ours > untouched + 10:
         raise AssertionError(f"it is {ours:.1f} dB from the FP32 result, and the input is {untouched:.1f}")
     return {"psnr_against_fp32": round(ours, 2), "the_inputs": round(untouched, 2)}

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import io
+import math
 import re
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -17,8 +17,9 @@ from runtime.errors import FairweatherError
 from runtime.frames import Size
 
 PIECE_BYTES = 48 << 20
-_PIECE = re.compile(r"piece-(\d+)-of-(\d+)")
-#: That machine brings CUDA 13, cuDNN, cuda-bindings, NumPy, PyTorch and onnx. These come without what they require.
+#: A piece's name, from its number and the count of pieces.
+_PIECE = "piece-{}-of-{}"
+#: Packed without their dependencies: the GPU machine has CUDA 13, cuDNN, cuda-bindings, NumPy, PyTorch and onnx.
 _LIBRARIES = (
     *("onnxruntime-gpu", "tensorrt-rtx-cu13-bindings", "tensorrt-rtx-cu13-libs"),
     *("onnx-ir", "onnxscript", "pillow", "polygraphy", "psutil", "safetensors", "tifffile", "tqdm"),
@@ -42,10 +43,9 @@ def pack(kit: Path, models: Sequence[str], size: Size, python: str) -> list[Path
                 packed.write(path, path.relative_to(content))
         for old in _pieces(kit):
             old.unlink()
-        count = -(-archive.stat().st_size // PIECE_BYTES)
         with archive.open("rb") as whole:
-            for number in range(1, count + 1):
-                (kit / f"piece-{number:02}-of-{count:02}").write_bytes(whole.read(PIECE_BYTES))
+            for name in _piece_names(math.ceil(archive.stat().st_size / PIECE_BYTES)):
+                (kit / name).write_bytes(whole.read(PIECE_BYTES))
     return _pieces(kit)
 
 
@@ -70,21 +70,20 @@ def unpack(kit: Path, workroom: Path) -> tuple[Path, list[Path]]:
     pieces = _pieces(kit)
     if not pieces:
         raise FairweatherError(f"{kit} holds no pieces of a kit; scripts/check-gpu --pack makes one")
-    count = int(pieces[0].name.rpartition("-")[2])
-    wanted = [f"piece-{number:02}-of-{count:02}" for number in range(1, count + 1)]
-    if missing := [name for name in wanted if not (kit / name).exists()]:
+    names = _piece_names(count=int(pieces[0].name.rpartition("-")[2]))
+    missing = [name for name in names if not (kit / name).exists()]
+    if missing:
         raise FairweatherError(f"{kit} lacks {', '.join(missing)}")
     joined = io.BytesIO()
-    for name in wanted:
-        with (kit / name).open("rb") as piece:
-            shutil.copyfileobj(piece, joined)
+    joined.writelines((kit / name).read_bytes() for name in names)
     try:
         with zipfile.ZipFile(joined) as packed:
             packed.extractall(workroom)
     except (zipfile.BadZipFile, ValueError) as error:
         raise FairweatherError(f"a piece in {kit} is damaged, or of another kit: {error}") from error
     ours = f"{sys.version_info.major}.{sys.version_info.minor}"
-    if (theirs := (workroom / "python").read_text()) != ours:
+    theirs = (workroom / "python").read_text()
+    if theirs != ours:
         raise FairweatherError(f"{kit} is for Python {theirs}, and this is {ours}; pack it with --python {ours}")
     for wheel in workroom.glob("wheels/*.whl"):
         with zipfile.ZipFile(wheel) as packed:
@@ -92,5 +91,9 @@ def unpack(kit: Path, workroom: Path) -> tuple[Path, list[Path]]:
     return workroom / "libraries", sorted(workroom.glob("models/*"))
 
 
+def _piece_names(count: int) -> list[str]:
+    return [_PIECE.format(f"{number:02}", f"{count:02}") for number in range(1, count + 1)]
+
+
 def _pieces(kit: Path) -> list[Path]:
-    return sorted(path for path in kit.glob("piece-*") if _PIECE.fullmatch(path.name))
+    return sorted(path for path in kit.glob("*") if re.fullmatch(_PIECE.format(r"\d+", r"\d+"), path.name))

@@ -6,7 +6,6 @@ import tempfile
 import time
 from itertools import product
 from pathlib import Path
-from statistics import median
 from types import SimpleNamespace
 from typing import Any, cast, get_args
 
@@ -15,6 +14,7 @@ import torch
 
 from benchmarks.gpu.checks import require_torch_cuda
 from benchmarks.gpu.cuda_code import SIZE, open_runner, random_frame
+from benchmarks.timing.clock import median_ms
 from runtime.backends import devices
 from runtime.backends.device_arrays import DEFAULT_STREAM, view_of
 from runtime.backends.interface import Backend
@@ -31,23 +31,21 @@ def every_format() -> dict[str, Any]:
     """The GPU's raw frame and its measure of change must be the host's."""
     require_torch_cuda()
     rng, times = np.random.default_rng(0), {}
-    cases = [(Formats(*x), Size(1920, 1080), 1) for x in product(get_args(InputFormat), get_args(OutputFormat))]
+    cases = [(Formats(*pair), Size(1920, 1080), 1) for pair in product(get_args(InputFormat), get_args(OutputFormat))]
     for formats, size, scale in [*cases, (Formats("nv12", "tensor", "bt709", "full"), Size(322, 18), 3)]:
         host, device = HostFrames(formats, size, scale), DeviceFrames(formats, size, scale, devices.find_gpus()[0])
         frame, other = rng.integers(16, 256, size=(2, *formats.input_shape(size)), dtype=np.uint8)
         kept, other_kept = (
-            device.keep(view_of(torch.from_numpy(x).cuda(), DEFAULT_STREAM), None) for x in (frame, other)
+            device.keep(view_of(torch.from_numpy(array).cuda(), DEFAULT_STREAM), None) for array in (frame, other)
         )
         raw = formats.output_to_rgb(torch.from_dlpack(device.raw(kept)).cpu().numpy())
         np.testing.assert_allclose(raw.astype(int), enlarge(formats.input_to_rgb(frame), scale), atol=formats.is_yuv)
         change = device.change(kept, device.raw(other_kept))
-        np.testing.assert_allclose(
-            change, host.change(frame, formats.rgb_to_output(enlarge(formats.input_to_rgb(other), scale))), atol=0.1
-        )
+        other_raw = formats.rgb_to_output(enlarge(formats.input_to_rgb(other), scale))
+        np.testing.assert_allclose(change, host.change(frame, other_raw), atol=0.1)
         if formats == Formats("nv12"):
-            for name, frames, given in (("device", device, kept), ("host", host, frame)):
-                starts = [(time.perf_counter(), frames.raw(given))[0] for _ in range(30)]
-                times[f"{name}_raw_nv12_1080p_ms"] = round(1000 * median(np.diff(starts).tolist()), 3)
+            times["device_raw_nv12_1080p_ms"] = round(median_ms(30, device.raw, kept), 3)
+            times["host_raw_nv12_1080p_ms"] = round(median_ms(30, host.raw, frame), 3)
     return {"formats": len(cases) + 1, **times}
 
 
@@ -94,7 +92,9 @@ def through_the_pipeline() -> dict[str, Any]:
                 np.testing.assert_array_equal(
                     torch.from_dlpack(result.frame).cpu(), 255 - random_frame(result.timestamp)
                 )
-        usual, camera.stalls, start = live.statistics().p50, True, time.monotonic()
+        usual = live.statistics().p50
+        camera.stalls = True
+        start = time.monotonic()
         live.submit(buffer, camera="left")
         late, age = live.get(), time.monotonic() - start
         if not (late and usual and late.status == "late" and age < 0.5):

@@ -1,14 +1,14 @@
-"""A kit's models: each is built where there is time, and timed on the GPU beside what users run today."""
+"""A kit's models: built when the kit is packed, and timed on the GPU beside PyTorch and the stock export."""
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from benchmarks.gpu.checks import Skipped, require_torch_cuda
-from benchmarks.timing.harness import Case, time_cases
+from benchmarks.report.machine import CORES
+from benchmarks.timing.harness import ONNX, TORCH, Case, time_cases
 from export.engines.targets import target_with_no_engine
 from runtime.backends import devices
 from runtime.backends.onnx_backend import has_cuda_provider
@@ -18,7 +18,6 @@ from runtime.errors import ModelError
 from runtime.frames import Size
 
 _CHECKPOINT = "weights.safetensors"
-_TORCH, _ONNX = "benchmarks.timing.torch_runs:open_torch", "benchmarks.timing.runs:open_onnx"
 
 
 def prepare_models(models: Sequence[str], size: Size, folder: Path) -> None:
@@ -32,7 +31,8 @@ def prepare_models(models: Sequence[str], size: Size, folder: Path) -> None:
     from export.writing.graph_files import load_graph
 
     subjects = open_subjects(models)
-    if others := [subject.label for subject in subjects if not isinstance(subject.whole, networks.Network)]:
+    others = [subject.label for subject in subjects if not isinstance(subject.whole, networks.Network)]
+    if others:
         raise ModelError(f"a kit takes checkpoints of the known networks, and {others[0]} is none; use --bundle for it")
     for subject in subjects:
         assert isinstance(subject.whole, networks.Network)
@@ -55,18 +55,19 @@ def time_on_the_gpu(folder: str) -> dict[str, Any]:
 def time_model(folder: Path, gpu: devices.Gpu | None, seconds: float) -> dict[str, Any]:
     """From host frame to host frame, in turns. These times are ONNX Runtime's and PyTorch's, and not an engine's."""
     bundle = Bundle(folder / "bundle")
-    (graph,), weights = bundle.manifest.graphs, str(folder / _CHECKPOINT)
+    (graph,) = bundle.manifest.graphs
+    weights = str(folder / _CHECKPOINT)
     ours = f"Ours, {bundle.manifest.sort}, ONNX Runtime, FP16"
     cases = [
-        Case(ours, _ONNX, (bundle.file(graph.onnx), gpu, bundle.manifest.formats)),
-        Case("Stock export, ONNX Runtime, FP16", _ONNX, (folder / "stock-fp16.onnx", gpu, None)),
-        Case("Stock export, ONNX Runtime, FP32", _ONNX, (folder / "stock-fp32.onnx", gpu, None)),
-        Case("PyTorch eager, FP16", _TORCH, (weights, "eager", True)),
+        Case(ours, ONNX, (bundle.file(graph.onnx), gpu, bundle.manifest.formats)),
+        Case("Stock export, ONNX Runtime, FP16", ONNX, (folder / "stock-fp16.onnx", gpu, None)),
+        Case("Stock export, ONNX Runtime, FP32", ONNX, (folder / "stock-fp32.onnx", gpu, None)),
+        Case("PyTorch eager, FP16", TORCH, (weights, "eager", True)),
     ]
     if gpu:
-        cases.append(Case("torch.compile, FP16", _TORCH, (weights, "compile", True)))
+        cases.append(Case("torch.compile, FP16", TORCH, (weights, "compile", True)))
     frame = load_goldens(bundle, graph)[0][0]
-    time_cases(cases, [frame] * len(cases), len(os.sched_getaffinity(0)), seconds)
+    time_cases(cases, [frame] * len(cases), CORES, seconds)
     if cases[0].frame_ms is None:
         raise AssertionError(f"our graph was not timed: {cases[0].reason}")
     rows = [

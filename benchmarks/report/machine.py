@@ -13,6 +13,7 @@ from typing import Any
 from runtime.backends.devices import find_gpus
 from runtime.files import write_whole
 
+CORES = len(os.sched_getaffinity(0))
 _PACKAGES = ("fairweather", "torch", "onnx", "numpy", "tensorrt", "polygraphy", "transformers")
 
 
@@ -20,12 +21,21 @@ def describe_machine() -> dict[str, Any]:
     processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     return {
         "cpu": processor[1] if processor else platform.machine(),
-        "cores": len(os.sched_getaffinity(0)),
+        "cores": CORES,
         "memory_gb": round(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30),
         "gpus": [gpu.name for gpu in find_gpus()],
         "python": platform.python_version(),
-        "packages": {d.name: d.version for d in metadata.distributions() if d.name.lower().startswith(_PACKAGES)},
+        "packages": installed_versions(_PACKAGES),
     }
+
+
+def installed_versions(prefixes: tuple[str, ...]) -> dict[str, str]:
+    """Of the packages whose names start so. Of two with one name, it gives the one that Python imports."""
+    versions: dict[str, str] = {}
+    for package in metadata.distributions():
+        if (package.name or "").lower().startswith(prefixes):
+            versions.setdefault(package.name, package.version)
+    return versions
 
 
 def save_results(path: Path | None, results: Any) -> None:

@@ -17,6 +17,7 @@ class Table:
 
     @property
     def columns(self) -> list[str]:
+        """Those that hold any value, with the note last."""
         names = dict.fromkeys(name for row in self.rows for name in row)
         filled = (name for name in names if any(row.get(name) is not None for row in self.rows))
         return sorted(filled, key=lambda name: name == "note")
@@ -24,9 +25,11 @@ class Table:
     def cell(self, row: dict[str, Any], column: str) -> str:
         value = row.get(column)
         if isinstance(value, float):
-            decimals = 2 if "psnr" in column else 0 if abs(value) >= 1000 else None
-            return f"{value:.4g}" if decimals is None else f"{value:.{decimals}f}"
-        return "" if value is None else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(value))
+            if "psnr" in column:
+                return f"{value:.2f}"
+            return f"{value:.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+        text = "" if value is None else str(value)
+        return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
 
     def __str__(self) -> str:
         cells = [[self.cell(row, column) for column in self.columns] for row in self.rows]

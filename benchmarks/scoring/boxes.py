@@ -42,7 +42,8 @@ def read_boxes(path: Path, size: Size) -> list[Box]:
         return Box(_COCO_NAMES.get(label, label), edges, difficult=item.findtext("difficult", "").strip() == "1")
 
     try:
-        if (root := ElementTree.parse(path).getroot()).tag != "annotation":
+        root = ElementTree.parse(path).getroot()
+        if root.tag != "annotation":
             raise ValueError(f"its root is <{root.tag}>")
         stated = Size(*(int(float(root.findtext(f"size/{side}") or 0)) for side in Size._fields))
         if all(stated) and stated != size:
@@ -61,8 +62,9 @@ def _as_coco(frames: Sequence[Sequence[Box]], labels: Sequence[str]) -> COCO:
         kind = {"category_id": labels.index(box.label), "score": box.confidence, "iscrowd": box.difficult}
         annotations.append({"id": number, "image_id": index, **place, **kind})
     coco = COCO()
-    ids = {"images": len(frames), "categories": len(labels)}
-    coco.dataset = {"annotations": annotations, **{key: [{"id": i} for i in range(n)] for key, n in ids.items()}}
+    coco.dataset["annotations"] = annotations
+    coco.dataset["images"] = [{"id": index} for index in range(len(frames))]
+    coco.dataset["categories"] = [{"id": index} for index in range(len(labels))]
     coco.createIndex()
     return coco
 
@@ -72,21 +74,22 @@ class Matches:
 
     def __init__(self, truth: Sequence[Sequence[Box]], found: Sequence[Sequence[Box]], threshold: float) -> None:
         self.labels, self.frames = sorted({box.label for boxes in truth for box in boxes}), len(truth)
-        self._judge, self._at_half = (self._evaluated(truth, found, only_half) for only_half in (False, True))
-        #: For each label and frame.
+        self._at_every_iou = self._evaluated(truth, found, only_half=False)
+        self._at_half = self._evaluated(truth, found, only_half=True)
+        #: The evaluator's record, for each label and frame.
         self._entries = np.array(self._at_half.evalImgs, object).reshape(len(self.labels), self.frames)
         self._objects, self._false = np.zeros((2, *self._entries.shape), int)
         #: The confidence of each object that was found, by its label's, its frame's and its own number in that frame.
         self.hits: dict[tuple[int, int, int], float] = {}
-        firsts = np.cumsum([1, *map(len, truth)])
+        first_ids = np.cumsum([1, *map(len, truth)])
         for (label, frame), entry in np.ndenumerate(self._entries):
             if entry:
                 scores, objects = np.array(entry["dtScores"]), entry["dtMatches"][0].astype(int)
                 counted = (scores >= threshold) & ~entry["dtIgnore"][0].astype(bool)
                 self._objects[label, frame] = (entry["gtIgnore"] == 0).sum()
                 self._false[label, frame] = (counted & (objects == 0)).sum()
-                for at in np.flatnonzero(counted & (objects > 0)):
-                    self.hits[label, frame, int(objects[at] - firsts[frame])] = float(scores[at])
+                for hit in np.flatnonzero(counted & (objects > 0)):
+                    self.hits[label, frame, int(objects[hit] - first_ids[frame])] = float(scores[hit])
         self._missed = self._objects.copy()
         for label, frame, _ in self.hits:
             self._missed[label, frame] -= 1
@@ -103,9 +106,9 @@ class Matches:
 
     def figures(self, label: str | None = None) -> dict[str, Any]:
         chosen = [index for index, name in enumerate(self.labels) if label in (None, name)]
-        objects, false, missed = (int(x[chosen].sum()) for x in (self._objects, self._false, self._missed))
+        objects, false, missed = (int(counts[chosen].sum()) for counts in (self._objects, self._false, self._missed))
         hits = [score for (index, *_), score in self.hits.items() if index in chosen]
-        precisions = self._judge.eval["precision"][:, :, chosen]
+        precisions = self._at_every_iou.eval["precision"][:, :, chosen]
         return {
             "objects": objects,
             "false": false,
@@ -117,15 +120,16 @@ class Matches:
         }
 
     def resampled(self, frames: NDArray[np.int64]) -> dict[str, float]:
-        """Of these frames, which are as many as there are, with repeats."""
+        """The figures of a resample: as many frames as there are, drawn with repeats."""
         self._at_half.evalImgs = self._entries[:, frames].ravel().tolist()
         with redirect_stdout(io.StringIO()):
             self._at_half.accumulate()
-        false, missed = (int(x[:, frames].sum()) for x in (self._false, self._missed))
+        false, missed = (int(counts[:, frames].sum()) for counts in (self._false, self._missed))
         ap50 = _average(self._at_half.eval["precision"])
         return {"false": false, "missed": missed, "errors_and_omissions": false + missed, "ap50": ap50}
 
 
 def _average(precisions: NDArray[np.float64]) -> float:
     """The evaluator marks a label that has no objects with -1."""
-    return float(known.mean()) if (known := precisions[precisions >= 0]).size else 0.0
+    known = precisions[precisions >= 0]
+    return float(known.mean()) if known.size else 0.0

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 from tqdm import tqdm
 
-from benchmarks.report.page import Comparison, thumbnail
-from benchmarks.report.results import Results
+from benchmarks.report.results import Comparison, Results, thumbnail
 from benchmarks.report.table import Table
 from benchmarks.scoring.boxes import Box, Matches, read_boxes
 from runtime import FrameError
@@ -38,16 +38,19 @@ def measure_detection(
     twins = {pair.degraded: pair for pair in match_pairs(images, clear)[0]} if clear else {}
     truth, found = {}, defaultdict(list)
     for index in tqdm(range(len(source)), desc="Detecting", unit="frame"):
-        with results.leaving_out(path := images / source.name(index)):
+        path = images / source.name(index)
+        with results.leaving_out(path):
             frame = read_one(source, index).frame
             known = read_boxes(boxes / path.relative_to(images).with_suffix(".xml"), Size.of(frame))
-            if unknown := {box.label for box in known} - set(detector.labels.values()):
+            unknown = {box.label for box in known} - set(detector.labels.values())
+            if unknown:
                 raise FrameError(f"{detector.name} has no label {', '.join(map(repr, sorted(unknown)))}")
             if clear and path not in twins:
                 raise FrameError(f"it has no one clear frame in {clear}")
             frames = {RAW: frame, **{name: restore(frame) for name, restore in restorers.items()}}
-            frames |= {"Clear": twins[path].read()[1]} if clear else {}
-            seen = {name: detector(x) for name, x in frames.items()}
+            if clear:
+                frames["Clear"] = twins[path].read()[1]
+            seen = {name: detector(picture) for name, picture in frames.items()}
             truth[index] = known
             for name, detections in seen.items():
                 found[name].append(detections)
@@ -60,9 +63,13 @@ def measure_detection(
         f"false and missed detections at a confidence of {threshold:g} and an IoU of 0.5; the average confidence is "
         "of the correct ones. AP is COCO's, over the labels that the boxes have."
     )
-    results.add(Table(f"Detection on {images}", note, [{"frames": name, **x.figures()} for name, x in matches.items()]))
+    rows = [{"frames": name, **matches[name].figures()} for name in matches]
+    results.add(Table(f"Detection on {images}", note, rows))
     results.add(changes_table(matches))
-    rows = [{"class": k, "frames": name, **x.figures(k)} for k in matches[RAW].labels for name, x in matches.items()]
+    rows = [
+        {"class": label, "frames": name, **matches[name].figures(label)}
+        for label, name in product(matches[RAW].labels, matches)
+    ]
     results.add(Table("Each class", "AP is the plain mean over these, so a rare class can move it far.", rows))
     for name, restore in restorers.items():
         results.comparisons += _pictures(name, restore, source, truth, matches[RAW], matches[name])
@@ -72,11 +79,14 @@ def changes_table(matches: Mapping[str, Matches]) -> Table:
     """Against the raw frames, with a paired bootstrap: each resample takes the same frames on both sides."""
     count, rows = matches[RAW].frames, []
     samples = [np.arange(count), *np.random.default_rng(0).integers(count, size=(_RESAMPLES, count))]
-    figures = {name: [x.resampled(s) for s in tqdm(samples, "Resampling", leave=False)] for name, x in matches.items()}
-    for name, measure in ((name, key) for name in matches if name != RAW for key in figures[RAW][0]):
-        change, *others = (a[measure] - b[measure] for a, b in zip(figures[name], figures[RAW], strict=True))
-        low, high = np.quantile(others, (0.025, 0.975)).round(3).tolist()
-        row = {"frames": name, "measure": measure, "change": round(change, 3), "from": low, "to": high}
+    figures = {}
+    for name in matches:
+        figures[name] = [matches[name].resampled(sample) for sample in tqdm(samples, "Resampling", leave=False)]
+    raw_figures = figures.pop(RAW)
+    for name, measure in product(figures, raw_figures[0]):
+        changes = [ours[measure] - raw[measure] for ours, raw in zip(figures[name], raw_figures, strict=True)]
+        low, high = np.quantile(changes[1:], (0.025, 0.975)).round(3).tolist()
+        row = {"frames": name, "measure": measure, "change": round(changes[0], 3), "from": low, "to": high}
         rows.append(row | {"beyond_chance": "yes" if low > 0 or high < 0 else "no"})
     return Table("The change from the raw frames", f"95% intervals, from {_RESAMPLES} resamples of the frames.", rows)
 
@@ -90,20 +100,27 @@ def _pictures(
     restored: Matches,
 ) -> Iterator[Comparison]:
     """The frames that lost the most objects, and those that gained the most."""
-    lost, gained, indices = raw.hits.keys() - restored.hits, restored.hits.keys() - raw.hits, list(truth)
-    kinds = {"white": raw.hits.keys() & restored.hits, "red": lost, "lime": gained}
-    most = (Counter(sorted(at for _, at, _ in objects)).most_common(_SHOWN) for objects in (lost, gained))
-    for place in dict.fromkeys(at for counts in most for at, _ in counts):
-        item, known = read_one(source, indices[place]), truth[indices[place]]
-        boxes = {colour: [known[n] for _, at, n in objects if at == place] for colour, objects in kinds.items()}
+    lost, gained = raw.hits.keys() - restored.hits, restored.hits.keys() - raw.hits
+    by_colour = {"white": raw.hits.keys() & restored.hits, "red": lost, "lime": gained}
+    shown = []
+    for objects in (lost, gained):
+        counts = Counter(sorted(frame for _, frame, _ in objects))
+        shown += [frame for frame, _ in counts.most_common(_SHOWN)]
+    for position in dict.fromkeys(shown):
+        index = list(truth)[position]
+        boxes = {}
+        for colour, objects in by_colour.items():
+            boxes[colour] = [truth[index][number] for _, frame, number in objects if frame == position]
+        item = read_one(source, index)
         caption = f"{name}: {item.name}, {len(boxes['lime'])} gained and {len(boxes['red'])} lost"
-        before, after = (thumbnail(_with_boxes(x, boxes)) for x in (item.frame, restore(item.frame)))
+        before, after = _with_boxes(item.frame, boxes), _with_boxes(restore(item.frame), boxes)
         yield Comparison(caption, before, after, "Objects gained (green), lost (red) and kept (white)")
 
 
-def _with_boxes(frame: Frame, boxes: Mapping[str, Iterable[Box]]) -> Frame:
-    draw = ImageDraw.Draw(image := Image.fromarray(frame))
+def _with_boxes(frame: Frame, boxes: Mapping[str, Iterable[Box]]) -> bytes:
+    image = Image.fromarray(frame)
+    draw = ImageDraw.Draw(image)
     for colour, group in boxes.items():
         for box in group:
             draw.rectangle(box.edges, outline=colour, width=1 + image.width // 500)
-    return np.asarray(image)
+    return thumbnail(np.asarray(image))

@@ -27,15 +27,10 @@ def _resnet_names() -> dict[str, str]:
 def _load_model(name: str) -> Any:
     """Loads DETR onto Transformers' own ResNet. It is saved for timm's, which needs a matching torchvision."""
     config, renames = transformers.AutoConfig.from_pretrained(name), None
-    if (
-        config.model_type == "detr"
-        and getattr(config.backbone_config, "backbone", None) == "resnet50"
-        and not config.dilation
-    ):
-        config.backbone_config, renames = (
-            transformers.ResNetConfig.from_dict({"out_features": ["stage4"]}),
-            _resnet_names(),
-        )
+    is_detr = config.model_type == "detr"
+    if is_detr and getattr(config.backbone_config, "backbone", None) == "resnet50" and not config.dilation:
+        config.backbone_config = transformers.ResNetConfig.from_dict({"out_features": ["stage4"]})
+        renames = _resnet_names()
     load = transformers.AutoModelForObjectDetection.from_pretrained
     model, report = load(name, config=config, key_mapping=renames, output_loading_info=True)
     if report["missing_keys"]:
@@ -51,7 +46,8 @@ class Detector:
             self.model = _load_model(name)
         except (OSError, ValueError, ImportError) as error:
             raise ModelError(f"the detector {name} cannot be loaded from Hugging Face or a folder: {error}") from error
-        self.name, self.labels = name, {int(i): label.lower() for i, label in self.model.config.id2label.items()}
+        self.name = name
+        self.labels = {int(number): label.lower() for number, label in self.model.config.id2label.items()}
         self.model.to("cuda" if torch.cuda.is_available() else "cpu")
 
     def __call__(self, frame: Frame) -> list[Box]:

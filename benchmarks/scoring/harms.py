@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -16,8 +17,7 @@ from scipy import ndimage
 from tqdm import tqdm
 
 import weather
-from benchmarks.report.page import Comparison, thumbnail
-from benchmarks.report.results import Results
+from benchmarks.report.results import Comparison, Results, thumbnail
 from benchmarks.report.table import Table
 from calibration.frames import spread
 from runtime.errors import FrameError
@@ -53,16 +53,16 @@ class BuiltInPhotos:
     topics: tuple[str, ...] = ()
 
     def __init__(self) -> None:
-        self.scenes = weather.ordinary_scenes(*_CONTRAST_SIZE)
+        self.photos = [scene.clean for scene in weather.ordinary_scenes(*_CONTRAST_SIZE) if scene.clean is not None]
 
     def __len__(self) -> int:
-        return len(self.scenes)
+        return len(self.photos)
 
     def name(self, index: int) -> str:
         return f"photo {index + 1}"
 
     def read(self, indices: Sequence[int]) -> Iterator[SourceFrame]:
-        return (SourceFrame(self.name(i), clean) for i in indices if (clean := self.scenes[i].clean) is not None)
+        return (SourceFrame(self.name(index), self.photos[index]) for index in indices)
 
 
 def _luma(frame: Frame) -> NDArray[np.float32]:
@@ -70,7 +70,7 @@ def _luma(frame: Frame) -> NDArray[np.float32]:
 
 
 def _ratio(after: Any, before: Any) -> float:
-    """Next to nothing stays next to nothing, in a black or a flat frame."""
+    """The small constant makes it 1 for a black or flat frame that stays so."""
     return float((after + 0.01) / (before + 0.01))
 
 
@@ -83,7 +83,7 @@ def _local_contrast(frame: Frame) -> float:
 def _peak(values: NDArray[Any], side: int) -> tuple[float, Sequence[int]]:
     """The highest mean of any square of this side, and its centre."""
     means = ndimage.uniform_filter(values.astype(np.float32), side)
-    return float(means.max()), [int(x) for x in np.unravel_index(means.argmax(), means.shape)]
+    return float(means.max()), [int(index) for index in np.unravel_index(means.argmax(), means.shape)]
 
 
 def in_weather(frame: Frame, restored: Frame) -> dict[str, Finding]:
@@ -123,9 +123,10 @@ def _least(
 def on_small_things(frame: Frame, restore: Restore) -> dict[str, Finding]:
     """White lamps in the frame darkened to night, and round signs in the frame as it is."""
     night, day = np.rint(_NIGHT * frame).astype(np.uint8), Image.fromarray(frame)
-    lamps, signs, draw = _squares(frame, _LAMPS, (0.3, 0.6)), _squares(frame, _SIGNS, (0.45,)), ImageDraw.Draw(day)
+    lamps, signs = _squares(frame, _LAMPS, (0.3, 0.6)), _squares(frame, _SIGNS, (0.45,))
     for lamp in lamps:
         night[lamp] = 255
+    draw = ImageDraw.Draw(day)
     for rows, columns in signs:
         left, top, side = columns.start, rows.start, rows.stop - rows.start
         draw.ellipse((left, top, left + side - 1, top + side - 1), "white", (200, 30, 30), side // 8)
@@ -134,7 +135,7 @@ def on_small_things(frame: Frame, restore: Restore) -> dict[str, Finding]:
     return {
         "dimmest_lamp": _least(night, restore(night), lamps, lambda _, after: float(_luma(after).mean())),
         "sign_contrast_kept": _least(
-            signed, restore(signed), signs, lambda a, b: _ratio(_luma(b).std(), _luma(a).std())
+            signed, restore(signed), signs, lambda before, after: _ratio(_luma(after).std(), _luma(before).std())
         ),
     }
 
@@ -143,8 +144,9 @@ def _picture(frame: Frame, place: Sequence[int] | None) -> bytes:
     """The whole frame; or the part round the harm, enlarged, with the whole in its corner."""
     if place is None:
         return thumbnail(frame)
-    sides = zip(place, _DETAIL[::-1], frame.shape[:2], strict=True)
-    top, left = (min(max(0, at - side // 2), whole - side) for at, side, whole in sides)
+    (row, column), size = place, Size.of(frame)
+    top = min(max(0, row - _DETAIL.height // 2), size.height - _DETAIL.height)
+    left = min(max(0, column - _DETAIL.width // 2), size.width - _DETAIL.width)
     detail = Image.fromarray(enlarge(frame[top : top + _DETAIL.height, left : left + _DETAIL.width], _ENLARGEMENT))
     whole, box = Image.fromarray(frame), (left, top, left + _DETAIL.width, top + _DETAIL.height)
     ImageDraw.Draw(whole).rectangle(box, outline="yellow", width=1 + whole.width // 150)
@@ -161,29 +163,35 @@ def measure_harm(
     most: int,
     results: Results,
 ) -> Table:
-    values: dict[tuple[str, str], list[float]] = defaultdict(list)
+    #: By measure, then by model: every frame's value.
+    values: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     worst: dict[tuple[str, str], tuple[str, Finding]] = {}
     title = f"{'Clear frames' if is_clear else 'Frames'} of {source.path}" + (f" at {size}" if size else "")
     for index in tqdm(spread(len(source), most), title, unit="frame", leave=False):
         with results.leaving_out(f"{source.path}: {source.name(index)}"):
-            frame = (item := read_one(source, index)).frame
-            frame = resize(frame, *size) if size else frame
+            item = read_one(source, index)
+            frame = resize(item.frame, *size) if size else item.frame
             if frame.shape[1] < _SMALLEST.width or frame.shape[0] < _SMALLEST.height:
                 raise FrameError(f"it is {Size.of(frame)}, and the lamps and signs need {_SMALLEST}; give --size")
             judge = in_clear_weather if is_clear else in_weather
-            # All models first, so that every row is of the same frames.
-            found = {name: judge(frame, x(frame)) | on_small_things(frame, x) for name, x in restorers.items()}
-            for key, finding in (((measure, name), x) for name in found for measure, x in found[name].items()):
-                values[key].append(finding.value)
-                if finding.value == (max if key[0] in _HIGH_IS_BAD else min)(values[key]):
-                    worst[key] = item.name, finding
-    rows, order = [], [measure for measure, _ in values]
-    for measure, model in sorted(values, key=lambda key: order.index(key[0])):
-        (name, finding), all_frames = worst[measure, model], values[measure, model]
+            # Run every model before recording any, so that all rows are of the same frames.
+            findings = {}
+            for model, restore in restorers.items():
+                findings[model] = judge(frame, restore(frame)) | on_small_things(frame, restore)
+            for model in findings:
+                for measure, finding in findings[model].items():
+                    values[measure][model].append(finding.value)
+                    worst_of = max if measure in _HIGH_IS_BAD else min
+                    if finding.value == worst_of(values[measure][model]):
+                        worst[measure, model] = item.name, finding
+    rows = []
+    for measure, model in product(values, restorers):
+        name, finding = worst[measure, model]
+        all_frames = values[measure][model]
         figures = {"median": round(median(all_frames), 3), "worst": round(finding.value, 3), "worst_frame": name}
         rows.append({"measure": measure, "model": model, "frames": len(all_frames), **figures})
         caption = f"{model}: {measure.replace('_', ' ')} {finding.value:.3g}, in {name}"
-        before, after = (_picture(x, finding.place) for x in (finding.before, finding.after))
+        before, after = _picture(finding.before, finding.place), _picture(finding.after, finding.place)
         results.comparisons.append(Comparison(caption, before, after, f"{title}: the worst"))
     note = (
         "What is kept or gained is a ratio to the input's. A patch's change and a lamp are in levels; the lamps are "

@@ -13,7 +13,7 @@ from torch import nn
 
 from benchmarks.scoring.scores import Restore
 from benchmarks.subjects.graphs import float_graph
-from benchmarks.subjects.subject import Entry, Subject, open_entries
+from benchmarks.subjects.subject import Subject
 from calibration.fp16.emulation import round_every_half
 from calibration.plan import Plan, read_plan
 from calibration.plan_upgrade import upgrade_plan
@@ -63,37 +63,38 @@ def open_bundle(restorer: Restorer) -> Restore:
     return lambda frame: {name: restore_picture(restorer, frame)}
 
 
-def open_restorers(sources: Sequence[str], fit: Fit | None) -> dict[str, Callable[[Frame], Frame]]:
-    """By label: a bundle on its best backend, or a model's reference. Each gives a frame of the size that it takes."""
+def plain_restorers(subjects: Sequence[Subject], fit: Fit | None = None) -> dict[str, Callable[[Frame], Frame]]:
+    """By label: a model's reference, or a bundle on its best backend. Each gives an 8-bit frame of its input's size."""
 
-    def opened(entry: Entry) -> Callable[[Frame], Frame]:
-        if entry.subject:
-            reference = open_reference(entry.subject.whole)
-            return lambda frame: resize(reference(frame)[ROUNDED_REFERENCE].astype("uint8"), *Size.of(frame))
-        assert entry.bundle is not None
-        restorer = Restorer(entry.bundle.path)
-        return lambda frame: resize(restore_picture(restorer, frame, fit), *Size.of(frame))
+    def opened(subject: Subject) -> Callable[[Frame], Frame]:
+        if subject.bundle:
+            restorer = Restorer(subject.bundle.path)
+            return lambda frame: resize(restore_picture(restorer, frame, fit), *Size.of(frame))
+        reference = open_reference(subject.whole)
+        return lambda frame: resize(reference(frame)[ROUNDED_REFERENCE].astype("uint8"), *Size.of(frame))
 
-    return {entry.label: opened(entry) for entry in open_entries(sources)}
+    return {subject.label: opened(subject) for subject in subjects}
 
 
 def graph_in(precision: Precision, model: ir.Model, bundle: Bundle | None) -> ir.Model:
     """The graph as it ships in this precision, under the bundle's plan if there is one."""
-    has_plan = bundle and PLAN in bundle.manifest.files
-    plan = upgrade_plan(read_plan(bundle.path / PLAN), [model]) if bundle and has_plan else Plan(layers={})
+    plan = Plan(layers={})
+    if bundle and PLAN in bundle.manifest.files:
+        plan = upgrade_plan(read_plan(bundle.path / PLAN), [model])
     if precision == "int8" and not plan.named("int8"):
         raise FairweatherError("INT8 needs a calibrated plan; give an INT8 bundle and its --checkpoint")
     return deployed_graph(model, {"fp32": None, "fp16": plan.with_int8(()), "int8": plan}[precision])
 
 
 def network_restorers(
-    subject: Subject, bundle: Bundle | None, lowering: Lowering, precisions: Sequence[Precision], size: Size
+    subject: Subject, lowering: Lowering, precisions: Sequence[Precision], size: Size
 ) -> dict[str, Callable[[], Restore]]:
-    """The reference, and our graph in each precision. A bundle's plan and lowering serve at any size."""
+    """Openers of the reference, and of our graph in each precision. A bundle's plan and lowering fit any size."""
 
     def ours(name: str, precision: Precision) -> Restore:
         model = float_graph(subject, size, subject.lowering or lowering).model
-        return open_graph(name, graph_in(precision, model, bundle))
+        return open_graph(name, graph_in(precision, model, subject.bundle))
 
-    graphs = {(name := f"Ours, {precision.upper()}"): partial(ours, name, precision) for precision in precisions}
+    names = {f"Ours, {precision.upper()}": precision for precision in precisions}
+    graphs = {name: partial(ours, name, precision) for name, precision in names.items()}
     return {REFERENCE: lambda: open_reference(subject.at(size)), **graphs}

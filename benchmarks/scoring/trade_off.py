@@ -13,7 +13,6 @@ from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
 from tqdm import tqdm
 
 from benchmarks.engines.listed import list_model
-from benchmarks.report.page import as_png
 from benchmarks.report.table import Table
 from benchmarks.subjects.subject import Subject
 from export.writing.estimate import GPUS
@@ -39,10 +38,13 @@ def measure_trade_off(
     for whole in subjects:
         for halved in (False, True):
             scores = []
-            for own, source in tqdm(pairs.items(), whole.label, unit="size", leave=False):
-                network, items = _working_on(whole, own, halved).at(own), source.read(range(len(source)))
-                scores += [psnr(restore_frame(network, x.frame), x.clean) for x in items if x.clean is not None]
-            engine = list_model(subject := _working_on(whole, size, halved), size, lowering, "fp16")
+            for pair_size, source in tqdm(pairs.items(), whole.label, unit="size", leave=False):
+                network = _working_on(whole, pair_size, halved).at(pair_size)
+                for item in source.read(range(len(source))):
+                    assert item.clean is not None
+                    scores.append(psnr(restore_frame(network, item.frame), item.clean))
+            subject = _working_on(whole, size, halved)
+            engine = list_model(subject, size, lowering, "fp16")
             rows.append(
                 {"model": whole.label, "works_at": str(subject.work_size or size), "engine": engine.name}
                 | {"psnr": round(fmean(scores), 4), "traffic_gb": round(engine.cost.listing.traffic / 1e9, 6)}
@@ -55,8 +57,9 @@ def _working_on(subject: Subject, size: Size, halved: bool) -> Subject:
     return replace(subject, work_size=Size(size.width // 2, size.height // 2)) if halved else subject
 
 
-def plot_trade_off(table: Table) -> bytes:
-    axes = (figure := Figure(figsize=(7, 4.2), layout="constrained")).subplots()
+def plot_trade_off(table: Table) -> Figure:
+    figure = Figure(figsize=(7, 4.2), layout="constrained")
+    axes = figure.subplots()
     marks, labels = [], []
     for label, rows in groupby(table.rows, lambda row: row["model"]):
         traffic, quality = zip(*((row["traffic_gb"], row["psnr"]) for row in rows), strict=True)
@@ -70,4 +73,4 @@ def plot_trade_off(table: Table) -> bytes:
     axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter=FormatStrFormatter("%g"))
     axes.xaxis.set_minor_formatter(NullFormatter())
     axes.grid(alpha=0.3)
-    return as_png(figure)
+    return figure

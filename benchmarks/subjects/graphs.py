@@ -32,7 +32,7 @@ from runtime.bundle.choices import LOWERINGS, Lowering, Precision
 from runtime.bundle.formats import Formats
 from runtime.cache import cache_entry, mark_as_used, trim_cache
 from runtime.files import sha256_of
-from runtime.frames import Size
+from runtime.frames import Frame, Size
 
 logger = logging.getLogger("fairweather.benchmarks")
 
@@ -48,12 +48,14 @@ def _is_whole(folder: Path) -> bool:
 
 
 def _cached(key: object, write: Callable[[Path], object]) -> Path:
+    """The graph that is cached under this key. If there is none, `write` is given the path to make it at."""
     folder = cache_entry("graphs", repr((key, code_sha256())))
     if not _is_whole(folder):
         shutil.rmtree(folder, ignore_errors=True)
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder.parent) as workroom:
-            (new := Path(workroom, "new")).mkdir()
+            new = Path(workroom, "new")
+            new.mkdir()
             write(new / _FILE)
             (new / _HASHES).write_text(_hashes(new))
             new.rename(folder)
@@ -64,7 +66,7 @@ def _cached(key: object, write: Callable[[Path], object]) -> Path:
 
 def stock_graph(subject: Subject, size: Size, in_half: bool = False) -> Path:
     """What a user gets from torch.onnx.export with its defaults, of the model or of its `.half()`."""
-    if subject.is_onnx_file and not in_half:
+    if subject.model.is_onnx_file and not in_half:
         return Path(subject.given)
 
     def write(path: Path) -> None:
@@ -73,7 +75,7 @@ def stock_graph(subject: Subject, size: Size, in_half: bool = False) -> Path:
         image = torch.rand(1, 3, size.height, size.width, dtype=torch.half if in_half else torch.float)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            if subject.is_onnx_file:
+            if subject.model.is_onnx_file:
                 _save_in_half(Path(subject.given), image.shape, path)
             else:
                 torch.onnx.export(copy_of(subject.whole).to(image.dtype), (image,), path, verbose=False)
@@ -101,11 +103,13 @@ def _save(graph: NetworkGraph, path: Path) -> None:
 
 
 def float_graph(subject: Subject, size: Size, lowering: Lowering, for_cpu: bool = False) -> NetworkGraph:
+    """Our FP32 graph, before any precision plan."""
+
     def write(path: Path) -> None:
         logger.info(f"Exporting {subject.label} at {size}")
         graph = network_graph(subject.at(size), lowering, size, for_cpu)
         _save(graph, path)
-        if graph.lowering != lowering:  # It is that lowering's graph too.
+        if graph.lowering != lowering:  # It fell back to a slower lowering: cache it under that one too.
             _cached(_key(subject, size, graph.lowering, for_cpu), partial(_save, graph))
 
     path = _cached(_key(subject, size, lowering, for_cpu), write)
@@ -113,21 +117,26 @@ def float_graph(subject: Subject, size: Size, lowering: Lowering, for_cpu: bool 
 
 
 def distinct_lowerings(subject: Subject, size: Size, sorts: Collection[str], for_cpu: bool = False) -> list[Lowering]:
-    """Of these kinds, the slowest first. One that no map is large enough for is the next slower, and comes once."""
+    """The lowerings of these kinds that give different graphs, the slowest first. Small maps make them alike."""
     found: list[Lowering] = []
-    for lowering in (x for x in LOWERINGS.values() if x.sort in sorts):
-        if lowering not in found:
+    for lowering in LOWERINGS.values():
+        if lowering.sort in sorts and lowering not in found:
             found.append(float_graph(subject, size, lowering, for_cpu).lowering)
     return list(dict.fromkeys(reversed(found)))
+
+
+def sample_frame(size: Size) -> Frame:
+    """The frame that graphs are timed on."""
+    return weather.ordinary_scenes(*size)[0].frame
 
 
 def timing_plan(model: ir.Model, size: Size, precision: Precision) -> Plan | None:
     """A plan with no search. INT8 is every layer that can take it: the most that a build's search could choose."""
     if precision != "int8":
         return Plan(layers={}) if precision == "fp16" else None
-    found = collect_statistics(model, [weather.ordinary_scenes(*size)[0].frame])
-    reaches = {name: min(max(input_range(found[name], "min-max"), 1e-4), 6e4) for name in weight_layers(model)}
-    return Plan(layers={name: Layer(precision="int8", range=reach) for name, reach in reaches.items()})
+    statistics = collect_statistics(model, [sample_frame(size)])
+    ranges = {name: min(max(input_range(statistics[name], "min-max"), 1e-4), 6e4) for name in weight_layers(model)}
+    return Plan(layers={name: Layer(precision="int8", range=ranges[name]) for name in ranges})
 
 
 def our_graph(subject: Subject, size: Size, lowering: Lowering, precision: Precision, for_cpu: bool = False) -> Path:

@@ -18,12 +18,13 @@ def half_form(network: nn.Module, example: Tensor) -> nn.Module:
     """The deployable form in FP16, with FP32 where the graph has it, and its constants on the device for a capture."""
 
     def cast(dtype: torch.dtype, tensors: Any) -> Any:
-        return tree_map_only(Tensor, lambda x: x.to(dtype) if x.is_floating_point() else x, tensors)
+        return tree_map_only(Tensor, lambda tensor: tensor.to(dtype) if tensor.is_floating_point() else tensor, tensors)
 
     form = deployable(network, LEAN).to(example)
-    for module in (module for module in form.modules() if isinstance(module, FP32_MODULES)):
-        module.register_forward_pre_hook(lambda _, inputs: cast(torch.float32, inputs))
-        module.register_forward_hook(lambda _, __, result: cast(example.dtype, result))
+    for module in form.modules():
+        if isinstance(module, FP32_MODULES):
+            module.register_forward_pre_hook(lambda _, inputs: cast(torch.float32, inputs))
+            module.register_forward_hook(lambda _, __, result: cast(example.dtype, result))
     with torch.no_grad():
         # The exporter leaves literal tensors on the CPU, and their copies cannot be captured.
         return move_to_device_pass(torch.export.export(form, (example,)), example.device).module()
@@ -34,7 +35,8 @@ def captured(network: nn.Module, example: Tensor) -> Callable[[Tensor], Tensor]:
         for _ in range(3):
             network(example)
     torch.cuda.synchronize()
-    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
         result = network(example)
 
     def replay(image: Tensor) -> Tensor:

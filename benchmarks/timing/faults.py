@@ -11,7 +11,7 @@ from runtime import BackendError
 
 #: A runner's `run`: it gives the result, and whether that is finite.
 Run = Callable[..., tuple[Any, bool]]
-#: Every so many calls fail, are not finite, and stall.
+#: One call in so many fails, gives a result that is not finite, or stalls.
 _FAILS, _NOT_FINITE, _STALLS = 97, 89, 211
 
 
@@ -19,7 +19,8 @@ def with_faults(run: Run, stall: float) -> Run:
     calls = itertools.count(1)
 
     def faulty(*arguments: Any) -> tuple[Any, bool]:
-        if (call := next(calls)) % _FAILS == 0:
+        call = next(calls)
+        if call % _FAILS == 0:
             raise BackendError("injected")
         if call % _STALLS == 0:
             time.sleep(stall)

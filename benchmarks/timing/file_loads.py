@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import shutil
-import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import product
@@ -16,6 +15,8 @@ from mcap.reader import make_reader
 from mcap.writer import CompressionType, Writer
 from rosbags.typesys import Stores, get_typestore
 
+from benchmarks.report.table import Table
+from benchmarks.timing.clock import seconds_of
 from runtime.files import flush_to_disk
 from runtime.frames import Size
 from runtime.media.batch import Batch
@@ -24,28 +25,27 @@ from runtime.media.ledger import Ledger
 from runtime.media.tasks import Fate, plan_tasks
 from runtime.restorer import Restorer
 
-COPY_NOTE = (
+_COPY_NOTE = (
     "Seconds, the best of three, to copy an MCAP file that has one picture beside its other messages. The library "
     "reads with checksums, writes, and flushes to the disk. The command does that too, and hashes both files for "
     "resuming. Its start-up is left out."
 )
-INPUTS_NOTE = "Seconds for images that all have one name, each in a folder of its own. The start-up is left out."
+_INPUTS_NOTE = "Seconds for images that all have one name, each in a folder of its own. The start-up is left out."
 _IMAGE = "sensor_msgs/msg/Image"
 #: The bytes of a message, as an IMU's and a lidar's.
 _MESSAGE_BYTES = (300, 1_000_000)
 
 
 def _restore(restorer: Restorer, inputs: Sequence[Path], out: Path) -> None:
-    tasks, _ = plan_tasks(inputs, ledger := Ledger(out))
+    ledger = Ledger(out)
+    tasks, _ = plan_tasks(inputs, ledger)
     fates = [outcome.fate for outcome in Batch(restorer, ledger).run(tasks)]
     assert fates == [Fate.RESTORED] * len(inputs)
 
 
 def _seconds(work: Callable[[Path], None], out: Path) -> float:
     out.mkdir()
-    start = time.perf_counter()
-    work(out)
-    seconds = time.perf_counter() - start
+    seconds = seconds_of(work, out)
     shutil.rmtree(out)
     return seconds
 
@@ -59,9 +59,8 @@ def _write_recording(path: Path, size: Size, message_bytes: int, count: int, com
         writer = Writer(file, compression=compression)
         writer.start("ros2")
         schema = writer.register_schema(_IMAGE, "ros2msg", store.generate_msgdef(_IMAGE, ros_version=2)[0].encode())
-        writer.add_message(
-            writer.register_channel("/camera", "cdr", schema), 0, bytes(store.serialize_cdr(image, _IMAGE)), 0
-        )
+        camera = writer.register_channel("/camera", "cdr", schema)
+        writer.add_message(camera, 0, bytes(store.serialize_cdr(image, _IMAGE)), 0)
         sensor = writer.register_channel("/sensor", "cdr", 0)
         for number in range(count):  # Half of each can be compressed.
             writer.add_message(sensor, number, os.urandom(message_bytes // 2).ljust(message_bytes), number)
@@ -77,13 +76,15 @@ def _copy_with_the_library(source: Path, compression: CompressionType, out: Path
             writer.register_schema(schema.name, schema.encoding, schema.data)
         for channel in summary.channels.values():
             writer.register_channel(channel.topic, channel.message_encoding, channel.schema_id)
-        for _, _, x in reader.iter_messages(log_time_order=False):
-            writer.add_message(x.channel_id, x.log_time, x.data, x.publish_time, x.sequence)
+        for _, _, message in reader.iter_messages(log_time_order=False):
+            writer.add_message(
+                message.channel_id, message.log_time, message.data, message.publish_time, message.sequence
+            )
         writer.finish()
     flush_to_disk(out / source.name)
 
 
-def copy_speeds(restorer: Restorer, megabytes: int, folder: Path) -> list[dict[str, Any]]:
+def copy_table(restorer: Restorer, megabytes: int, folder: Path) -> Table:
     rows, source, out = [], folder / "drive.mcap", folder / "copies"
     for message_bytes, compression in product(_MESSAGE_BYTES, (CompressionType.NONE, CompressionType.ZSTD)):
         count = megabytes * 10**6 // message_bytes
@@ -95,13 +96,13 @@ def copy_speeds(restorer: Restorer, megabytes: int, folder: Path) -> list[dict[s
         rows.append(
             {"messages": f"{count:,} of {message_bytes:,} bytes", "chunks": compression.name.lower(), **rounded}
         )
-    return rows
+    return Table("Copying a recording", _COPY_NOTE, rows)
 
 
-def many_inputs(restorer: Restorer, count: int, folder: Path) -> list[dict[str, Any]]:
-    """That many, and ten times as many."""
-    size = restorer.sizes[0]
-    write_image(original := folder / "frame.png", np.zeros((size.height, size.width, 3), np.uint8))
+def many_inputs_table(restorer: Restorer, count: int, folder: Path) -> Table:
+    """For `count` inputs, and for ten times as many."""
+    size, original = restorer.sizes[0], folder / "frame.png"
+    write_image(original, np.zeros((size.height, size.width, 3), np.uint8))
     inputs = [folder / "inputs" / str(number) / original.name for number in range(10 * count)]
     for path in inputs:
         path.parent.mkdir(parents=True)
@@ -112,4 +113,4 @@ def many_inputs(restorer: Restorer, count: int, folder: Path) -> list[dict[str, 
         rows.append(
             {"inputs": len(some), "seconds": round(seconds, 2), "ms_each": round(1000 * seconds / len(some), 2)}
         )
-    return rows
+    return Table("Many inputs", _INPUTS_NOTE, rows)

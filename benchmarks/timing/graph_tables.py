@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import math
 import tempfile
-import time
 from collections import Counter
 from pathlib import Path
 
@@ -13,10 +12,11 @@ import numpy as np
 import onnx_ir as ir
 import torch
 
-import weather
+from benchmarks.report.machine import CORES
 from benchmarks.report.table import Table
-from benchmarks.subjects.graphs import distinct_lowerings, our_graph, stock_graph
+from benchmarks.subjects.graphs import distinct_lowerings, our_graph, sample_frame, stock_graph
 from benchmarks.subjects.subject import Subject
+from benchmarks.timing.clock import seconds_of
 from calibration.layers import multiply_accumulates
 from export.passes.shorten_sorts import sorts
 from export.sources.onnx_files import fix_shapes, read_model
@@ -34,9 +34,8 @@ def operations(model: ir.Model) -> int:
 
 
 def costs(model: ir.Model) -> dict[str, float]:
-    kept, read = (
-        sum(math.prod(shape_of(getattr(node, side)[0])) for node in sorts(model)) for side in ("outputs", "inputs")
-    )
+    read = sum(math.prod(shape_of(node.inputs[0])) for node in sorts(model))
+    kept = sum(math.prod(shape_of(node.outputs[0])) for node in sorts(model))
     return {
         "millions_sorted": round(kept / 1e6, 1),
         "millions_scanned": round((read - kept) / 1e6, 1),
@@ -54,20 +53,21 @@ def cost_table(subject: Subject, size: Size) -> Table:
     return Table(f"The graph of {subject.label} at {size}", note, rows)
 
 
-def profile_table(subject: Subject, size: Size, threads: int) -> Table:
-    path, frame = our_graph(subject, size, COARSE, "fp32", for_cpu=True), weather.ordinary_scenes(*size)[0].frame
+def profile_table(subject: Subject, size: Size) -> Table:
+    path, frame = our_graph(subject, size, COARSE, "fp32", for_cpu=True), sample_frame(size)
     with tempfile.TemporaryDirectory() as folder:
         options = options_for(path)
         options.enable_profiling, options.profile_file_prefix = True, f"{folder}/"
-        options.intra_op_num_threads = threads
+        options.intra_op_num_threads = CORES
         session = open_graph(path, None, options)
         for _ in range(2):
             session.run(None, {"frame": frame})
-        events = [x for x in json.loads(Path(session.end_profiling()).read_text()) if x["name"].endswith("kernel_time")]
+        profile = json.loads(Path(session.end_profiling()).read_text())
+    events = [event for event in profile if event["name"].endswith("kernel_time")]
     spent: Counter[str] = Counter()
-    for event in events[len(events) // 2 :]:
+    for event in events[len(events) // 2 :]:  # The second run's, in microseconds.
         spent[event["args"]["op_name"]] += event["dur"]
-    total, limit = spent.total(), multiply_limit(threads)
+    total, limit = spent.total(), _peak_gflops()
     rows = [
         {"operator": name, "ms": time // 1000, "share": f"{time / total:.0%}"}
         for name, time in spent.most_common(_OPERATORS_SHOWN)
@@ -81,14 +81,10 @@ def profile_table(subject: Subject, size: Size, threads: int) -> Table:
     return Table(f"Profile of {subject.label} at {size} on the CPU", note, rows)
 
 
-def multiply_limit(threads: int) -> float:
+def _peak_gflops() -> float:
     """The CPU's best rate in GFLOP/s, on a large matrix product or a large convolution."""
-    torch.set_num_threads(threads)
+    torch.set_num_threads(CORES)
     matrix, image, kernel = np.ones((1536, 1536), np.float32), torch.ones(1, 256, 64, 64), torch.ones(256, 256, 3, 3)
-    products = {2 * 1536**3: lambda: matrix @ matrix, 2 * 62**2 * kernel.numel(): lambda: torch.conv2d(image, kernel)}
-    rates = []
-    for count, product in products.items():
-        for _ in range(20):
-            start, _ = time.perf_counter(), product()
-            rates.append(count / (time.perf_counter() - start) / 1e9)
-    return max(rates)
+    product_seconds = min(seconds_of(np.matmul, matrix, matrix) for _ in range(20))
+    convolution_seconds = min(seconds_of(torch.conv2d, image, kernel) for _ in range(20))
+    return max(2 * 1536**3 / product_seconds, 2 * 62**2 * kernel.numel() / convolution_seconds) / 1e9

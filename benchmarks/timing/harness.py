@@ -55,6 +55,10 @@ class Case:
         """The median from frame to frame, if it was timed."""
         return None if self.reason else percentiles([whole for _, whole in self.runs])["p50"]
 
+    @property
+    def note(self) -> str | None:
+        return self.reason or "; ".join(self.notes) or None
+
     def figures(self) -> dict[str, Any]:
         if self.reason:
             return {"case": self.name, "note": self.reason}
@@ -70,7 +74,7 @@ class Case:
             "runs": len(self.runs),
             "peak_mb": self.peak_mb,
             "gpu_mb": self.gpu_mb,
-            "note": "; ".join(self.notes) or None,
+            "note": self.note,
         }
 
 

@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from benchmarks.timing.clock import seconds_of
+from benchmarks.timing.harness import Run
 from export.engines.builder import run_builder
 from export.engines.targets import choose_toolchain
 from onnx_graphs import shape_of
@@ -24,18 +26,18 @@ from runtime.bundle.folder import Bundle
 from runtime.bundle.formats import Formats
 from runtime.frames import Frame, Size, to_frame
 
-#: Restores one frame, and gives the seconds of the compute alone and from host frame to host frame.
-Run = Callable[[], tuple[float, float]]
-
 
 def timed_steps(before: Callable[[], Any], compute: Callable[[Any], Any], after: Callable[[Any], Any]) -> Run:
     """Each step returns only when its work on the device is done."""
 
     def run() -> tuple[float, float]:
-        start, prepared = time.perf_counter(), before()
-        began, result = time.perf_counter(), compute(prepared)
-        ended, _ = time.perf_counter(), after(result)
-        return ended - began, time.perf_counter() - start
+        start = time.perf_counter()
+        prepared = before()
+        compute_start = time.perf_counter()
+        result = compute(prepared)
+        compute_end = time.perf_counter()
+        after(result)
+        return compute_end - compute_start, time.perf_counter() - start
 
     return run
 
@@ -47,26 +49,27 @@ def open_onnx(frame: Frame, threads: int, path: Path, gpu: devices.Gpu | None, f
     options = options_for(path) if formats else onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.add_session_config_entry("session.force_spinning_stop", "1")  # No spinning into the next case's turn.
-    session, device = open_graph(path, gpu, options, may_use_cpu=formats is None), "cuda" if gpu else "cpu"
+    session = open_graph(path, gpu, options, may_use_cpu=formats is None)
+    device = "cuda" if gpu else "cpu"
     camera_frame = np.ascontiguousarray(formats.rgb_to_input(frame)) if formats else frame
-    takes_half = session.get_inputs()[0].type == "tensor(float16)"
+    graph_input = session.get_inputs()[0]
+    takes_half = graph_input.type == "tensor(float16)"
 
     def before() -> Any:
         array = camera_frame if formats else np.divide(frame.transpose(2, 0, 1)[None], 255, dtype=np.float32, order="C")
         array = array.astype(np.float16) if takes_half else array
         binding = session.io_binding()
-        binding.bind_ortvalue_input(
-            session.get_inputs()[0].name, onnxruntime.OrtValue.ortvalue_from_numpy(array, device)
-        )
+        binding.bind_ortvalue_input(graph_input.name, onnxruntime.OrtValue.ortvalue_from_numpy(array, device))
         for output in session.get_outputs():
             binding.bind_output(output.name, device)
         binding.synchronize_inputs()
-        return binding, array
+        return binding, array  # The array must outlive the run.
 
     def compute(bound: Any) -> Any:
-        session.run_with_iobinding(bound[0])
-        bound[0].synchronize_outputs()
-        return bound[0]
+        binding, _ = bound
+        session.run_with_iobinding(binding)
+        binding.synchronize_outputs()
+        return binding
 
     def after(binding: Any) -> Any:
         result = binding.copy_outputs_to_cpu()[0]
@@ -75,23 +78,23 @@ def open_onnx(frame: Frame, threads: int, path: Path, gpu: devices.Gpu | None, f
     return timed_steps(before, compute, after)
 
 
-def _device_run(runner: Any, frame: Frame, keep: object) -> Run:
+def _device_run(runner: Any, frame: Frame, engine: object) -> Run:
+    """Times a run with the frame on the device, and one from host to host. It keeps `engine` alive."""
     from runtime.backends import cuda
 
-    with (context := cuda.Context(0)).current():
+    context = cuda.Context(0)
+    with context.current():
         memory = cuda.DeviceMemory(context, frame.nbytes)
-        np.copyto(pinned := cuda.pinned_array(context, frame.shape, frame.dtype), frame)
+        pinned = cuda.pinned_array(context, frame.shape, frame.dtype)
+        np.copyto(pinned, frame)
         cuda.call("cuMemcpyHtoDAsync", memory.address, pinned.ctypes.data, frame.nbytes, DEFAULT_STREAM)
         cuda.call("cuStreamSynchronize", DEFAULT_STREAM)
-    source = DeviceView(memory.address, frame.shape, frame.dtype, None, owner=(memory, keep))
+    source = DeviceView(memory.address, frame.shape, frame.dtype, None, owner=(memory, engine))
     target = view_of(runner.new_result(), DEFAULT_STREAM)
-
-    def run() -> tuple[float, float]:
-        start, _ = time.perf_counter(), runner.run_on_device(source, target, DEFAULT_STREAM)
-        middle, _ = time.perf_counter(), runner.run(frame, None)
-        return middle - start, time.perf_counter() - middle
-
-    return run
+    return lambda: (
+        seconds_of(runner.run_on_device, source, target, DEFAULT_STREAM),
+        seconds_of(runner.run, frame, None),
+    )
 
 
 def open_bundles_engine(frame: Frame, threads: int, path: Path, backend_name: str) -> Run:
@@ -107,7 +110,8 @@ def open_new_engine(frame: Frame, threads: int, graph: Path, flavour: Flavour) -
     toolchain = choose_toolchain("local", flavour)
     assert toolchain is not None
     with tempfile.TemporaryDirectory() as folder:
-        run_builder(graph, path := Path(folder, "timed.engine"), toolchain)
+        path = Path(folder, "timed.engine")
+        run_builder(graph, path, toolchain)
         engine = LoadedEngine(path, TENSORRTS[flavour], devices.find_gpus()[0])
     scale = shape_of(ir.load(graph).graph.outputs[0])[0] // len(frame)
     return _device_run(engine.open_runner(Formats(), Size.of(frame), scale), frame, engine)

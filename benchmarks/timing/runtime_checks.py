@@ -9,19 +9,25 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from statistics import median
+from types import SimpleNamespace
 from typing import Any
-from unittest import mock
 
 import av
 import numpy as np
 
+from benchmarks.timing.clock import median_ms, seconds_of
 from benchmarks.timing.faults import with_faults
-from runtime.backends.onnx_backend import OnnxRunner
+from runtime.backends.onnx_backend import OnnxBackend, OnnxRunner
+from runtime.backends.table import BACKENDS
+from runtime.bundle.folder import Bundle
 from runtime.bundle.formats import Formats
+from runtime.bundle.manifest import Graph
+from runtime.camera import Camera
 from runtime.frames import Size
 from runtime.live import LivePipeline
 from runtime.media.interface import read_one
@@ -31,6 +37,9 @@ from runtime.ros_images import restored_topic
 
 HD, SMALL = Size(1280, 720), Size(160, 120)
 _A_DAY_NS = 86_400 * 10**9
+#: The soak's deadline, in seconds.
+_DEADLINE = 0.05
+#: Runs the restore command, and prints its peak of memory in kB.
 _PEAK_OF_COMMAND = (
     "import atexit, re, runpy\n"
     "atexit.register(lambda: print(re.search(r'VmHWM:\\s*(\\d+)', open('/proc/self/status').read())[1]))\n"
@@ -51,34 +60,38 @@ def small_bundle(folder: Path, size: Size, formats: Formats | None = None) -> Pa
     return build(Request(out, checkpoint, (size,), target="cpu", formats=formats, gate_frames=1)).bundle.path
 
 
-def _milliseconds(step: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    step()
-    return 1000 * (time.perf_counter() - start)
+class _TimedBackend(OnnxBackend):
+    """The cpu backend, which records the seconds that each call spends inside ONNX Runtime."""
+
+    last_seconds = 0.0
+
+    def open_runner(self, graph: Graph) -> OnnxRunner:
+        session = self._sessions[graph.size]
+
+        def timed_run(*arguments: Any) -> Any:
+            start = time.perf_counter()
+            outputs = session.run(*arguments)
+            self.last_seconds = time.perf_counter() - start
+            return outputs
+
+        return OnnxRunner(SimpleNamespace(run=timed_run))
 
 
-def overhead(bundle: Path, runs: int = 300) -> dict[str, float]:
+def overhead(path: Path, runs: int = 300) -> dict[str, float]:
     """A call's time less ONNX Runtime's; and, by themselves, the two host copies that a GPU backend adds."""
-    import onnxruntime
-
     frame = np.random.default_rng(0).integers(256, size=(HD.height, HD.width, 3), dtype=np.uint8)
-    inside, run = [], onnxruntime.InferenceSession.run
-
-    def timed(*arguments: Any) -> Any:
-        start, result = time.perf_counter(), run(*arguments)
-        inside.append(1000 * (time.perf_counter() - start))
-        return result
-
-    with Restorer(bundle, "cpu") as restore, mock.patch.object(onnxruntime.InferenceSession, "run", timed):
-        own = [_milliseconds(lambda: restore(frame)) - inside[-1] for _ in range(runs)]
+    bundle = Bundle(path)
+    backend = _TimedBackend(bundle, BACKENDS["cpu"], None)
+    with Camera(bundle, backend, {}) as camera:
+        own_seconds = [seconds_of(camera, frame) - backend.last_seconds for _ in range(runs)]
     staging = frame.copy()
 
     def copy_in_and_out() -> None:
         np.copyto(staging, frame)
         staging.copy()
 
-    copies = [_milliseconds(copy_in_and_out) for _ in range(runs)]
-    return {"call_ms": round(median(own), 3), "host_copies_ms": round(median(copies), 3)}
+    copies_ms = median_ms(runs, copy_in_and_out)
+    return {"call_ms": round(1000 * median(own_seconds), 3), "host_copies_ms": round(copies_ms, 3)}
 
 
 def import_seconds(runs: int = 9) -> float:
@@ -90,28 +103,51 @@ def _resident_mb() -> float:
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
 
 
+class _FaultyBackend(OnnxBackend):
+    """The cpu backend, with faults. Its runners share one count of calls."""
+
+    def __init__(self, bundle: Bundle) -> None:
+        super().__init__(bundle, BACKENDS["cpu"], None)
+        self._faulty_run = with_faults(OnnxRunner.run, stall=1.5 * _DEADLINE)
+
+    def open_runner(self, graph: Graph) -> Any:
+        runner = super().open_runner(graph)
+        return SimpleNamespace(run=partial(self._faulty_run, runner), close=runner.close, uses_cuda_graph=False)
+
+
+class _FaultyRestorer(Restorer):
+    def __init__(self, bundle: Path) -> None:
+        super().__init__(bundle, "cpu")
+        self._faulty_backend = _FaultyBackend(self.bundle)
+
+    def camera(self) -> Camera:
+        return Camera(self.bundle, self._faulty_backend, {})
+
+
 def soak(bundle: Path, frames: int = 10_000) -> dict[str, Any]:
-    """Errors, non-finite results, stalls and bursts, at fixed intervals."""
-    deadline = 0.05
+    """Frames through the live pipeline, with errors, non-finite results, stalls and bursts at fixed intervals."""
     seen: Counter[str] = Counter()
     last, out_of_order, memory = -1, 0, []
-    with Restorer(bundle, "cpu") as restorer, LivePipeline(restorer, deadline, in_flight=2) as live:
-        with mock.patch.object(OnnxRunner, "run", with_faults(OnnxRunner.run, 1.5 * deadline)):
-            for index in range(frames):
-                live.submit(np.full((SMALL.height, SMALL.width, 3), index % 256, np.uint8), timestamp=index)
-                in_burst = index % 500 < 10
-                while not in_burst and live.statistics().pending > (index < frames - 1) and (result := live.get()):
-                    out_of_order += result.timestamp <= last
-                    last = result.timestamp
-                    seen[result.status] += 1
-                if index in (frames // 10, frames - 1):
-                    memory.append(round(_resident_mb(), 1))
+    with _FaultyRestorer(bundle) as restorer, LivePipeline(restorer, _DEADLINE, in_flight=2) as live:
+        for index in range(frames):
+            live.submit(np.full((SMALL.height, SMALL.width, 3), index % 256, np.uint8), timestamp=index)
+            in_burst = index % 500 < 10
+            left_pending = 1 if index < frames - 1 else 0  # So that two frames are in flight.
+            while not in_burst and live.statistics().pending > left_pending:
+                result = live.get()
+                if result is None:
+                    break
+                out_of_order += result.timestamp <= last
+                last = result.timestamp
+                seen[result.status] += 1
+            if index in (frames // 10, frames - 1):
+                memory.append(round(_resident_mb(), 1))
         counts = live.statistics()
     uncounted = frames - seen.total() - counts.dropped
     return {**asdict(counts), "uncounted": uncounted, "out_of_order": out_of_order, "resident_mb": memory}
 
 
-def _repeat(video: Path, target: Path, times: int) -> None:
+def _repeat_video(video: Path, target: Path, times: int) -> None:
     with av.open(str(target), "w") as output, av.open(str(video)) as container:
         source = container.streams.video[0]
         copy, length = output.add_stream_from_template(source), source.duration or 0
@@ -131,23 +167,28 @@ def _repeat_recording(recording: Path, target: Path, times: int) -> None:
     with storage.copy_to(target, {}) as write:
         for turn, block in itertools.product(range(times), storage.blocks):
             messages = messages_in(storage.read(block)[0])
-            write([replace(x, log_time=x.log_time + turn * _A_DAY_NS, sequence=next(numbers)) for x in messages], ())
+            delay = turn * _A_DAY_NS
+            write([replace(old, log_time=old.log_time + delay, sequence=next(numbers)) for old in messages], ())
 
 
 def streaming(path: Path, folder: Path, topics: Sequence[str]) -> list[dict[str, Any]]:
     """The restore command on a video or a recording's file of at least 50 frames, and on ten times its length."""
     frames = open_frames(path, topics=topics)
-    bundle, rows, chosen = small_bundle(folder, Size.of(read_one(frames, 0).frame)), [], frames.topics
-    for times in (x * math.ceil(50 / len(frames)) for x in (1, 10)):
-        (_repeat_recording if chosen else _repeat)(path, source := folder / f"{times}{path.suffix}", times)
-        options = "--backend", "cpu", "--out", folder / "restored", *(f"--topic={x}" for x in chosen)
-        arguments = bundle, source, *options
+    bundle = small_bundle(folder, Size.of(read_one(frames, 0).frame))
+    repeat = _repeat_recording if frames.topics else _repeat_video
+    options = ["--backend", "cpu", "--out", folder / "restored", *(f"--topic={topic}" for topic in frames.topics)]
+    fewest_times, rows = math.ceil(50 / len(frames)), []
+    for times in (fewest_times, 10 * fewest_times):
+        source = folder / f"{times}{path.suffix}"
+        repeat(path, source, times)
         start = time.perf_counter()
-        peak = int(subprocess.check_output([sys.executable, "-c", _PEAK_OF_COMMAND, *map(str, arguments)]).split()[-1])
-        seconds, result = time.perf_counter() - start, folder / "restored" / source.name
-        restored = open_frames(result, topics=list(map(restored_topic, chosen)))
+        printed = subprocess.check_output([sys.executable, "-c", _PEAK_OF_COMMAND, bundle, source, *map(str, options)])
+        seconds = time.perf_counter() - start
+        peak_kb = int(printed.split()[-1])
+        result = folder / "restored" / source.name
+        restored = open_frames(result, topics=list(map(restored_topic, frames.topics)))
         counts = {"frames_in": times * len(frames), "frames_out": len(restored)}
-        rows.append({"file": path.name, **counts, "seconds": round(seconds, 1), "peak_mb": round(peak / 1e3)})
-        for file in (source, result):
-            file.unlink()
+        rows.append({"file": path.name, **counts, "seconds": round(seconds, 1), "peak_mb": round(peak_kb / 1e3)})
+        source.unlink()
+        result.unlink()
     return rows

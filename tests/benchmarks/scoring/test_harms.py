@@ -29,14 +29,16 @@ def test_darkening_and_clipping_are_counted_and_placed():
     halved = values(in_weather(FOG, FOG // 2))
     assert (halved["brightness_kept"], halved["contrast_gained"]) == pytest.approx((0.5, 0.5), abs=0.01)
     grey = np.full_like(FOG, 128)
-    (clipped := grey.copy())[:90, :160], clipped[90:, 288:] = 0, 255
+    clipped = grey.copy()
+    clipped[:90, :160], clipped[90:, 288:] = 0, 255
     found = in_weather(grey, clipped)
     assert (found["newly_black_percent"].value, found["newly_white_percent"].value) == (25, 5)
     assert found["newly_black_percent"].place[1] < 160 < found["newly_white_percent"].place[1]
 
 
 def test_a_patch_is_found_wherever_it_lies():
-    (dimmed := FOG.copy())[101:109, 203:211] -= 40
+    dimmed = FOG.copy()
+    dimmed[101:109, 203:211] -= 40
     (found,) = in_clear_weather(FOG, dimmed).values()
     assert found.value == pytest.approx(40) and found.place == [105, 207]
 

@@ -96,7 +96,8 @@ def test_a_case_that_runs_out_of_memory_is_named_and_the_others_are_kept(tmp_pat
 
 
 def test_sots_indoors_border_is_cut_off(tmp_path):
-    write_image(tmp_path / "1400.png", clean := noise(Size(640, 480)))
+    clean = noise(Size(640, 480))
+    write_image(tmp_path / "1400.png", clean)
     write_image(tmp_path / "1400_1.png", clean[10:-10, 10:-10])
     np.testing.assert_array_equal(*Pair(tmp_path / "1400_1.png", tmp_path / "1400.png").read())
 
@@ -134,7 +135,8 @@ def test_the_cited_figures_are_the_papers():
 
 
 def test_the_report_in_a_browser(tmp_path):
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")):
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    if not chromium:
         assert "CI" not in os.environ
         pytest.skip("Chromium is not on the PATH")
     write_set(tmp_path / "sots-outdoor", (HOSTILE, "b"))
@@ -143,11 +145,12 @@ def test_the_report_in_a_browser(tmp_path):
             measured.quality_table(papers.QUALITY[0], tmp_path, [open_subject("dark-channel")], results)
         )
         times = results.add(Table(HOSTILE, HOSTILE, [{"weights": "dark-channel", "ours_s": 0.1, "note": HOSTILE}]))
-        results.plots["Quality against latency"] = measured.quality_against_latency(times, scores)
+        results.draw("Quality against latency", measured.quality_against_latency(times, scores))
     with sync_playwright() as playwright:
         page, requests = playwright.chromium.launch(executable_path=chromium).new_page(), []
         page.on("request", lambda request: requests.append(request.url))
-        page.goto(url := (tmp_path / "report.html").as_uri())
+        url = (tmp_path / "report.html").as_uri()
+        page.goto(url)
         assert [x for x in requests if not x.startswith("data:")] == [url] and page.title() == "fairweather benchmarks"
         assert page.inner_text("body").count(HOSTILE) == 5 and "The worst frames" in page.inner_text("body")
         assert page.eval_on_selector_all("img", "all => all.map(x => x.naturalWidth > 0)") == [True] * 7

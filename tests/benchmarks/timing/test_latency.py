@@ -11,11 +11,10 @@ from benchmarks.report.results import Results
 from benchmarks.subjects.graphs import our_graph
 from benchmarks.subjects.subject import open_subject
 from benchmarks.timing import runs
-from benchmarks.timing.cases import bundle_cases, our_cases
 from benchmarks.timing.cuda_graph import half_form
 from benchmarks.timing.graph_tables import costs
 from benchmarks.timing.harness import OUT_OF_MEMORY, Case, time_cases
-from benchmarks.timing.latency_table import latency_rows
+from benchmarks.timing.latency_table import bundle_cases, latency_rows, our_cases
 from calibration.int8.placement import int8_layers
 from networks.architectures.dehazeformer import DehazeFormer
 from onnx_graphs import Builder, tidy
@@ -45,7 +44,8 @@ def test_cases_take_turns_within_their_budget_and_a_failure_costs_only_its_own_r
 
 
 def test_a_run_longer_than_the_budget_is_taken_once_and_called_cold(tmp_path):
-    time_cases([slow := case("steady", 9, tmp_path / "log")], [noise()], 1, 1)
+    slow = case("steady", 9, tmp_path / "log")
+    time_cases([slow], [noise()], 1, 1)
     assert (slow.figures()["runs"], slow.figures()["p99_ms"]) == (1, None) and "cold" in slow.figures()["note"]
 
 
@@ -105,7 +105,8 @@ def test_a_gpus_times_are_never_divided_by_a_cpus():
 
 def test_the_costs_of_a_graph_that_can_be_counted_by_hand():
     x = ir.val("x", ir.DataType.FLOAT16, (1000, 2000))
-    op = Builder(graph := ir.Graph([x], [], nodes=[], opset_imports={"": 20}, name="g"), "block")
+    graph = ir.Graph([x], [], nodes=[], opset_imports={"": 20}, name="g")
+    op = Builder(graph, "block")
     square = op("MatMul", x, op("Transpose", x, perm=[1, 0]))
     _, order = op.multiple(2, "TopK", op("Transpose", square, perm=[1, 0]), [100], axis=1)
     graph.outputs.append(op("GatherElements", square, order, axis=1))
