@@ -1,14 +1,17 @@
 """That the benchmarks run and count rightly. Nothing here asserts a speed."""
 
 import json
+from itertools import accumulate, cycle
+from types import SimpleNamespace
 from unittest import mock
 
 import pytest
+import torch
 
 import export
 import networks
 import weather
-from benchmarks.timing import runtime_checks
+from benchmarks.timing import file_stages, runtime_checks
 from export.parity import gate
 from networks.architectures.compact import CompactConfig, CompactHistoformer
 from onnx_graphs import block_of
@@ -73,9 +76,22 @@ def test_each_offset_gates_a_graph_that_samples_other_pixels(tmp_path, monkeypat
         return judge(model, *arguments)
 
     monkeypatch.setattr(gate, "judge_graph", keeping)
-    checkpoint = save(CompactHistoformer(CompactConfig((4,), (0,), (1,))), tmp_path / "a.safetensors")
-    assert run_main("benchmarks.offsets", checkpoint, "--size", "256x192", "--count", 2).count("True") == 2
+    torch.manual_seed(0)
+    network = CompactHistoformer(CompactConfig((4,), (0,), (1,)))
+    # A new network is the identity, which passes the gate whatever its samples give.
+    torch.nn.init.normal_(network.gain_and_offset.weight, std=0.1)
+    checkpoint = save(network, tmp_path / "a.safetensors")
+    run_main("benchmarks.offsets", checkpoint, "--size", "256x192", "--count", 2, "--json", tmp_path / "a.json")
+    (table,) = json.loads((tmp_path / "a.json").read_text())["results"]["tables"]
+    # A user needs the samples to be within the gate's budget wherever they lie.
+    assert [(row["offset"], row["passed"]) for row in table["rows"]] == [(0, True), (1, True)]
+    assert all(row["least_psnr_margin"] >= 0 for row in table["rows"])
     assert len(set(weights)) == 2
+
+    monkeypatch.setattr(gate, "running", lambda *_: lambda case: case.reference ^ 8)
+    run_main("benchmarks.offsets", checkpoint, "--size", "256x192", "--count", 1, "--json", tmp_path / "a.json")
+    (table,) = json.loads((tmp_path / "a.json").read_text())["results"]["tables"]
+    assert [row["passed"] for row in table["rows"]] == [False]
 
 
 def test_unseen_frames_are_judged_as_the_gate_would(tmp_path):
@@ -87,7 +103,11 @@ def test_unseen_frames_are_judged_as_the_gate_would(tmp_path):
         assert "0 of 5 frames are within the budget" in run_main("benchmarks.margins", bundle.path, *options)
 
 
-def test_the_files_benchmark_times_a_video_and_images(red_halver, tmp_path):
+def test_the_files_benchmark_times_a_video_and_images(red_halver, tmp_path, monkeypatch):
+    seconds = {"decode": 1, "restore": 4, "encode": 2, "command": 9, "start_up": 3}
+    # Each stage reads the clock at its start and at its end.
+    clock = accumulate(step for duration in cycle(seconds.values()) for step in (0, duration))
+    monkeypatch.setattr(file_stages, "time", SimpleNamespace(perf_counter=clock.__next__, process_time=lambda: 0))
     bundle, video = red_halver(sizes=(SMALL, Size(32, 32))), write_video(tmp_path / "a.mp4")
     options = "--files", 5, "--megabytes", 1, "--json", tmp_path / "a.json"
     with mock.patch.object(runtime_checks, "small_bundle", lambda *_: bundle):
@@ -95,27 +115,32 @@ def test_the_files_benchmark_times_a_video_and_images(red_halver, tmp_path):
     table, copies, inputs = json.loads((tmp_path / "a.json").read_text())["results"]["tables"]
     assert len(copies["rows"]) == 4 and [row["inputs"] for row in inputs["rows"]] == [5, 50]
     assert [row["input"] for row in table["rows"]] == ["60 frames of video, 64x48", "5 JPEG files, 32x32"]
-    assert all(row["command"] > 0 and {"decode", "restore", "encode"} < set(row) for row in table["rows"])
+    # Less its start-up, the command took 6 s, against 4 s for the slowest stage.
+    expected = {**seconds, "bound": 4, "times_slowest_stage": 1.5, "times_bound": 1.5}
+    assert all(row == {"input": row["input"], **expected} for row in table["rows"])
+
+
+def live_rows(folder, seconds):
+    """Six cameras at 30 Hz, without faults and with them. No frame can be late, however busy this machine is."""
+    options = ["--size", "64x48", "--backend-ms", 2, "--deadline-ms", 60_000, "--seconds", seconds]
+    run_main("benchmarks.live", *options, "--json", folder / "a.json")
+    (table,) = json.loads((folder / "a.json").read_text())["results"]["tables"]
+    assert [(row["faults"], row["out_of_order"]) for row in table["rows"]] == [("no", 0), ("yes", 0)]
+    return table["rows"]
 
 
 def test_the_live_benchmark_accounts_for_every_frame(tmp_path):
-    options = [
-        "--size",
-        "64x48",
-        "--backend-ms",
-        2,
-        "--deadline-ms",
-        500,
-        "--seconds",
-        0.6,
-        "--json",
-        tmp_path / "a.json",
-    ]
-    run_main("benchmarks.live", *options)
-    (table,) = json.loads((tmp_path / "a.json").read_text())["results"]["tables"]
-    assert [(row["faults"], row["out_of_order"]) for row in table["rows"]] == [("no", 0), ("yes", 0)]
-    for row in table["rows"]:
-        assert 0 < round(1.08 * row["restored_percent"]) == 108 - row["raw"] - row["dropped"]
+    sound, faulty = live_rows(tmp_path, seconds=1)
+    for row in (sound, faulty):
+        assert 0 < round(1.8 * row["restored_percent"]) == 180 - row["raw"] - row["dropped"]
+    # Only a fault makes a raw frame: every 89th call is not finite, and every 97th fails.
+    calls = 180 - faulty["dropped"]
+    assert (sound["raw"], faulty["raw"]) == (0, calls // 89 + calls // 97)
+
+
+def test_the_live_benchmark_restores_every_frame_that_the_queues_can_hold(tmp_path):
+    for row in live_rows(tmp_path, seconds=2 / 30):
+        assert (row["least_camera_percent"], row["raw"], row["dropped"]) == (100, 0, 0)
 
 
 def test_the_streaming_benchmark_restores_every_frame_of_a_repeated_recording(tmp_path):

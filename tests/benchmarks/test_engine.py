@@ -1,14 +1,19 @@
 import json
 
 import pytest
+from torch import nn
 
+import networks
 import weather
+from export.sources.work_size import AtWorkSize
 from export.writing.summary import summarise
 from runtime import BundleError
 from runtime.backends import devices
 from runtime.bundle.folder import Bundle
+from runtime.bundle.parity import psnr
+from runtime.frames import Size
 from runtime.media.images import write_image
-from tests.helpers import halve_red, red_halved, run_main, save, small, to_onnx
+from tests.helpers import SMALL, halve_red, red_halved, run_main, save, small, to_onnx
 
 
 def tables(folder, *arguments):
@@ -37,7 +42,9 @@ def test_an_int8_engine_with_sorts_at_a_work_size(tmp_path):
     ours, stock = found["The engine of"]
     assert (ours["engine"], ours["sorts_in_series"]) == ("Ours, sampled, INT8", 4)
     assert "does not build" in stock["note"]
-    assert sum(row["int8_layers"] for row in found["Where Q/DQ did"]) > 5
+    # Every convolution can take INT8, so the table must account for each.
+    convolutions = [layer for layer in small("compact").modules() if isinstance(layer, nn.Conv2d)]
+    assert sum(row["int8_layers"] for row in found["Where Q/DQ did"]) == len(convolutions)
 
 
 def test_an_onnx_file_is_its_own_stock_export(tmp_path):
@@ -66,12 +73,17 @@ def test_a_summary_says_when_it_can_give_no_estimate(red_halver, monkeypatch):
 
 def test_quality_stands_against_traffic_at_full_and_at_half_size(tmp_path):
     frame = weather.ordinary_scenes(64, 48)[0].frame
-    for name, picture in (("0_rain.png", frame), ("0_clean.png", red_halved(frame).round().astype(frame.dtype))):
+    clean = red_halved(frame).round().astype(frame.dtype)
+    for name, picture in (("0_rain.png", frame), ("0_clean.png", clean)):
         write_image(tmp_path / name, picture)
     model = to_onnx(halve_red(), tmp_path / "$a^.onnx", dynamic=True)
     options = ["--size", "64x48", "--json", tmp_path / "a.json", "--plot", tmp_path / "out" / "a.png"]
     run_main("benchmarks.budget", model, "--pairs", tmp_path, *options)
     full, half = json.loads((tmp_path / "a.json").read_text())["results"]["tables"][0]["rows"]
-    assert (full["works_at"], half["works_at"]) == ("64x48", "32x24") and full["psnr"] > half["psnr"] > 35
+    assert (full["works_at"], half["works_at"]) == ("64x48", "32x24")
+    for row, network in ((full, halve_red()), (half, AtWorkSize(halve_red(), Size(32, 24), [SMALL]))):
+        # PSNR is printed to 0.01 dB.
+        assert row["psnr"] == pytest.approx(psnr(networks.restore_frame(network, frame), clean), abs=0.01)
+    assert full["psnr"] > half["psnr"]
     assert full["Jetson AGX Orin 64 GB"] == pytest.approx(1000 * full["traffic_gb"] / 205, rel=0.06)
     assert (tmp_path / "out" / "a.png").read_bytes().startswith(b"\x89PNG")

@@ -45,7 +45,8 @@ def test_a_patch_is_found_wherever_it_lies():
 
 def test_a_model_that_takes_small_things_for_flakes_is_caught():
     found = values(on_small_things(FOG, lambda frame: ndimage.median_filter(frame, (5, 5, 1))))
-    assert found["dimmest_lamp"] < 25 and found["sign_contrast_kept"] < 0.8
+    # A lamp that is taken out is no brighter than white at night.
+    assert found["dimmest_lamp"] <= 0.08 * 255 and found["sign_contrast_kept"] < 0.8
 
 
 def test_models_of_one_name_are_labelled_apart():

@@ -76,7 +76,9 @@ def test_pairs_that_do_not_match_are_named_and_the_rest_is_scored_at_its_own_siz
     scenes = weather.ordinary_scenes(*SMALL)[:2]
     expected = np.mean([psnr(networks.restore_frame(small("compact"), x.frame), x.clean) for x in scenes])
     assert list(scores) == ["Input", "Reference", "Reference, 8 bits", "Ours, FP32", "Ours, FP16"]
-    assert all(row["frames"] == 2 and abs(row["psnr"] - expected) < 0.05 for row in list(scores.values())[1:])
+    # The scores are printed to 0.01 dB, and users compare precisions by them.
+    assert all(row["frames"] == 2 and abs(row["psnr"] - expected) < 0.01 for row in list(scores.values())[1:])
+    assert abs(scores["Input"]["psnr"] - expected) > 0.01
     assert list(flickers) == ["Reference, 8 bits", "Ours, exact, FP32"]
 
 

@@ -24,3 +24,13 @@ def greedy(frame, threads):
 
 def broken(frame, threads):
     raise RuntimeError("no such kernel\nand a long story")
+
+
+def holding(frame, threads, while_opening_mb, while_running_mb):
+    b"x" * (while_opening_mb * 10**6)
+
+    def run():
+        b"x" * (while_running_mb * 10**6)
+        return 1, 1
+
+    return run

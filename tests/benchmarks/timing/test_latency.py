@@ -38,9 +38,18 @@ def test_cases_take_turns_within_their_budget_and_a_failure_costs_only_its_own_r
     time_cases(cases, [noise()] * 5, 1, 0.3)
     fast, killed, slow, greedy, broken = (x.figures() for x in cases)
     assert (fast["compute_ms"], fast["frame_ms"], fast["p99_ms"], fast["fps"]) == (0.5, 1, 1, 1000)
-    assert 300 <= fast["runs"] <= 400 and 150 <= slow["runs"] <= 250 and fast["peak_mb"] > 0
+    # Each fills its budget of 0.3 s, and overruns it by one turn at most, which is 100 runs.
+    assert 300 <= fast["runs"] <= 400 and 150 <= slow["runs"] <= 250
     assert "0.002\n0.001\n" in log.read_text().split("\n", 4)[4]
     assert (killed["note"], greedy["note"], broken["note"]) == (OUT_OF_MEMORY, OUT_OF_MEMORY, "failed: no such kernel")
+
+
+def test_the_peak_of_memory_is_that_of_the_runs_and_not_of_opening():
+    cases = [case("holding", 0, 0), case("holding", 0, 200), case("holding", 400, 0)]
+    time_cases(cases, [noise()] * 3, 1, 2)
+    idle, running, opening = (timed.peak_mb for timed in cases)
+    # A user sizes a board's memory by it, so it must be right to a tenth.
+    assert running - idle == pytest.approx(200, abs=20) and opening - idle == pytest.approx(0, abs=20)
 
 
 def test_a_run_longer_than_the_budget_is_taken_once_and_called_cold(tmp_path):
@@ -82,7 +91,9 @@ def test_the_form_for_a_cuda_graph_computes_the_network_in_fp16():
     network, image = small("compact"), torch.rand(1, 3, 384, 512, generator=torch.Generator().manual_seed(0))
     with torch.no_grad():
         expected, result = network(image), half_form(network, image.half())(image.half())
-    assert result.dtype == torch.float16 and (result - expected).abs().mean() < 2e-3
+    half_a_level = 0.5 / 255  # What rounding to 8 bits may cost anyway.
+    assert result.dtype == torch.float16
+    assert (result - expected).abs().mean() < half_a_level < (image - expected).abs().mean()
 
 
 @pytest.mark.parametrize(("name", "times"), [("RTX 3090", 74.0), ("RTX 3090 Ti", None), ("H100", None)])
@@ -117,7 +128,10 @@ def test_the_costs_of_a_graph_that_can_be_counted_by_hand():
 def test_the_graph_and_growth_commands(tmp_path):
     checkpoint, sizes = save(small("aodnet"), tmp_path / "a.safetensors"), ["--size", "64x48"]
     assert all(x in run_main("benchmarks.graph", checkpoint, *sizes, "--profile") for x in ("exact", "stock", "Conv"))
-    run_main("benchmarks.growth", checkpoint, *sizes, "--seconds", 0.05, "--plot", tmp_path / "a.png")
+    options = ["--seconds", 0.05, "--plot", tmp_path / "a.png", "--json", tmp_path / "a.json"]
+    run_main("benchmarks.growth", checkpoint, *sizes, *options)
+    (row,) = json.loads((tmp_path / "a.json").read_text())["results"]["tables"][0]["rows"]
+    assert row["megapixels"] == 64 * 48 / 1e6 and "frame_ms" in row, row  # A plot is drawn even if nothing ran.
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
 
 
