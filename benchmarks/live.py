@@ -14,7 +14,7 @@ from runtime.arguments import positive_float, positive_int
 from runtime.bundle.formats import Formats, InputFormat
 from runtime.errors import require, run_command
 
-_NOTE = "The backend only waits, so these are the pipeline's figures and no network's. Age is from submit to get."
+_NOTE = "The network only waits, so these are the pipeline's figures. Age is from submit to get."
 _NODE_NOTE = "From the node's callback to its call of publish, less the backend's time."
 
 
@@ -24,7 +24,10 @@ def main() -> None:
     add("--cameras", type=positive_int, default=6, help="each at 30 Hz; default: 6")
     add("--size", type=arguments.size, default="1080p", metavar="WxH", help="default: 1080p")
     add("--input-format", choices=get_args(InputFormat), default="nv12", help="default: nv12")
-    add("--backend-ms", type=positive_float, nargs="+", default=[4, 6.1, 11], help="a frame; default: 4, 6.1 and 11")
+    add("--backend-ms", type=positive_float, nargs="+", default=[4, 8.33, 16.7], help="a frame; default: 4, 8.33, 16.7")
+    add(
+        "--step-ms", type=positive_float, help="the field's steps only wait this long too; default: they run on the CPU"
+    )
     add("--deadline-ms", type=positive_float, default=50, help="default: 50")
     add("--seconds", type=positive_float, default=10, help="for each row; default: 10")
     add("--ros", action="store_true", help="instead, measure what the ROS 2 node adds to a frame")
@@ -33,10 +36,10 @@ def main() -> None:
     require(*arguments.EXTRAS)
     from benchmarks.report.results import Results
     from benchmarks.report.table import Table
+    from benchmarks.timing.delayed_backend import Delays
     from benchmarks.timing.ros_node import node_overhead
     from benchmarks.timing.runtime_checks import small_bundle
-    from benchmarks.timing.simulated_cameras import Load, run_cameras
-    from runtime.restorer import Restorer
+    from benchmarks.timing.simulated_cameras import run_cameras
 
     with tempfile.TemporaryDirectory() as folder, Results(args.json, args.html) as results:
         bundle = small_bundle(Path(folder), args.size, Formats(args.input_format))
@@ -44,11 +47,15 @@ def main() -> None:
         if args.ros:
             results.add(Table(f"The ROS 2 node: {frames}", _NODE_NOTE, [node_overhead(bundle, args.seconds)]))
             return
-        cases = product(args.backend_ms, (False, True))
-        loads = [Load(args.cameras, delay / 1000, args.deadline_ms / 1000, faults) for delay, faults in cases]
-        with Restorer(bundle, "cpu") as restorer:
-            rows = [run_cameras(restorer, load, args.seconds) for load in tqdm(loads, "Running cameras", leave=False)]
-        results.add(Table(f"The live pipeline: {frames}, with a deadline of {args.deadline_ms:g} ms", _NOTE, rows))
+        deadline, step = args.deadline_ms / 1000, args.step_ms and args.step_ms / 1000
+        cases = [Delays(ms / 1000, step, stall) for ms, stall in product(args.backend_ms, (None, 3 * deadline))]
+        rows = [
+            run_cameras(bundle, delays, args.cameras, deadline, args.seconds)
+            for delays in tqdm(cases, "Running cameras", leave=False)
+        ]
+        steps = f"Each of the field's steps waits {args.step_ms:g} ms." if step else "The field's steps run on the CPU."
+        title = f"The live pipeline: {args.cameras} cameras, {frames}, with a deadline of {args.deadline_ms:g} ms"
+        results.add(Table(title, f"{_NOTE} {steps}", rows))
 
 
 if __name__ == "__main__":

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import argparse
-import logging
+from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 
 from export.engines.step_engines import add_step_engines
-from export.engines.targets import choose_toolchain
+from export.engines.targets import Toolchain, choose_toolchain
+from runtime.bundle.choices import Flavour
 from runtime.bundle.folder import Bundle, exclusive
 from runtime.errors import BackendError, require, run_command
-
-logger = logging.getLogger("fairweather.export")
 
 
 def main() -> None:
@@ -27,20 +27,25 @@ def main() -> None:
     with exclusive(path):
         if manifest.video is None:
             add_field(path)
-        for flavour in {engine.tensorrt for engine in manifest.graphs[0].engines}:
-            try:
-                toolchain = choose_toolchain("local" if manifest.target == "cpu" else manifest.target, flavour)
-            except BackendError as error:
-                logger.info(f"The field's engines cannot be built here: {error}")
-                continue
-            if toolchain:
-                add_step_engines(path, toolchain)
+        for toolchain in _toolchains_here({engine.tensorrt for engine in manifest.graphs[0].engines}):
+            add_step_engines(path, toolchain)
 
     bundle = Bundle(path)
     assert bundle.manifest.video is not None
     print(f"{path} has the field's graphs\n{describe_video(bundle.manifest.video)}")
     if not all(engine.step_files for graph in bundle.manifest.graphs for engine in graph.engines):
         print(f"On each machine that runs its engines, finish it with:\n  {bundle.finishing_command('local')}")
+
+
+def _toolchains_here(flavours: set[Flavour]) -> Iterator[Toolchain]:
+    """For this machine's GPU, and for the target that needs none."""
+    for target, flavour in product(("local", "rtx3090"), flavours):
+        try:
+            toolchain = choose_toolchain(target, flavour)
+        except BackendError:
+            continue
+        if toolchain:
+            yield toolchain
 
 
 if __name__ == "__main__":

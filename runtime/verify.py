@@ -16,7 +16,9 @@ from tqdm import tqdm
 from runtime.arguments import add_bundle_arguments, positive_float
 from runtime.backends.checks import BLIND, check_goldens, time_runner
 from runtime.backends.choice import open_backend
+from runtime.backends.field_runner import check_step
 from runtime.backends.interface import Backend
+from runtime.bundle.field_steps import STEPS, Layout, step_goldens_file
 from runtime.bundle.folder import Bundle
 from runtime.bundle.goldens import load_goldens
 from runtime.bundle.manifest import Graph
@@ -32,12 +34,15 @@ def measure_bundle(bundle: Bundle, backend_name: str, device: int, seconds: floa
     manifest = bundle.manifest
     bundle.file(manifest.weights)
     for graph in (graph for candidate in manifest.candidates.values() for graph in candidate.graphs):
-        for name in (graph.onnx, *(engine.file for engine in graph.engines)):
+        for name in (graph.onnx, *(file for engine in graph.engines for file in engine.files)):
             bundle.file(name)
+    for name in manifest.field_files:
+        bundle.file(name)
     with closing(open_backend(bundle, backend_name, device)) as backend:
         served = backend.candidate
         sizes = {str(graph.size): _measure_graph(bundle, graph, backend, seconds) for graph in served.graphs}
     has_breach = any(golden["breaches"] for size in sizes.values() for golden in size["goldens"])
+    has_breach |= any(size["field_breaches"] for size in sizes.values())
     return {
         "passed": not has_breach and not any(graph.is_blind for graph in served.graphs),
         "bundle": manifest.model_dump(
@@ -68,9 +73,23 @@ def _measure_graph(bundle: Bundle, graph: Graph, backend: Backend, seconds: floa
                 }
                 for check in checks
             ],
+            "field_breaches": _field_breaches(bundle, graph, backend) if backend.has_steps else None,
             "cuda_graph": runner.uses_cuda_graph,
             "latency_ms": time_runner(runner, load_goldens(bundle, graph)[0][0], seconds) if seconds else None,
         }
+
+
+def _field_breaches(bundle: Bundle, graph: Graph, backend: Backend) -> list[str]:
+    layout = Layout(bundle.manifest.formats, graph.size, bundle.manifest.scale)
+    goldens, expected = load_goldens(bundle, graph), bundle.read(step_goldens_file(graph.size))
+    breaches = []
+    for name in STEPS:
+        with closing(backend.open_step(layout, name)) as step:
+            try:
+                check_step(step, name, layout, goldens, expected)
+            except ParityError as error:
+                breaches.append(str(error))
+    return breaches
 
 
 def _versions() -> dict[str, str]:
@@ -108,7 +127,13 @@ def main() -> None:
         shown = sum(not (golden["breaches"] or golden["blind"]) for golden in found["goldens"])
         print(f"{size} matches the reference here on {shown} of {len(found['goldens'])} stored frames")
         print(f"{size} was found by its build to be {found['proved_by_the_build']}")
-        if latency := found["latency_ms"]:
+        if found["field_breaches"] is None:
+            print(f"{size} has no field here, so its video is neither smoothed nor carried")
+        else:
+            print(f"{size} {'FAILED' if found['field_breaches'] else 'passed'} the field's {len(STEPS)} steps")
+            breaches += found["field_breaches"]
+        latency = found["latency_ms"]
+        if latency:
             print(f"{size} takes {latency['p50']:.2f} ms, the median of {latency['runs']} runs")
     if breaches:
         command = Bundle(args.bundle).finishing_command("local")

@@ -19,30 +19,29 @@ from runtime.backends import devices
 from runtime.backends.device_arrays import DEFAULT_STREAM, view_of
 from runtime.backends.interface import Backend
 from runtime.backends.table import TENSORRTS
+from runtime.bundle.field_steps import Layout
 from runtime.bundle.formats import Formats, InputFormat, OutputFormat
 from runtime.camera import Camera
-from runtime.frames import Size, enlarge
+from runtime.frames import Size
 from runtime.live import LivePipeline
-from runtime.live.device_frames import DeviceFrames
-from runtime.live.host_frames import HostFrames
+from runtime.video.device_frames import DeviceFrames
+from runtime.video.host_frames import HostFrames
 
 
 def every_format() -> dict[str, Any]:
-    """The GPU's raw frame and its measure of change must be the host's."""
+    """A device frame's raw result and its sampled rows must be the host's."""
     require_torch_cuda()
     rng, times = np.random.default_rng(0), {}
     cases = [(Formats(*pair), Size(1920, 1080), 1) for pair in product(get_args(InputFormat), get_args(OutputFormat))]
     for formats, size, scale in [*cases, (Formats("nv12", "tensor", "bt709", "full"), Size(322, 18), 3)]:
-        host, device = HostFrames(formats, size, scale), DeviceFrames(formats, size, scale, devices.find_gpus()[0])
-        frame, other = rng.integers(16, 256, size=(2, *formats.input_shape(size)), dtype=np.uint8)
-        kept, other_kept = (
-            device.keep(view_of(torch.from_numpy(array).cuda(), DEFAULT_STREAM), None) for array in (frame, other)
-        )
-        raw = formats.output_to_rgb(torch.from_dlpack(device.raw(kept)).cpu().numpy())
-        np.testing.assert_allclose(raw.astype(int), enlarge(formats.input_to_rgb(frame), scale), atol=formats.is_yuv)
-        change = device.change(kept, device.raw(other_kept))
-        other_raw = formats.rgb_to_output(enlarge(formats.input_to_rgb(other), scale))
-        np.testing.assert_allclose(change, host.change(frame, other_raw), atol=0.1)
+        layout = Layout(formats, size, scale)
+        host, device = HostFrames(layout), DeviceFrames(layout, devices.find_gpus()[0])
+        frame = rng.integers(16, 256, size=formats.input_shape(size), dtype=np.uint8)
+        kept = device.keep(view_of(torch.from_numpy(frame).cuda(), DEFAULT_STREAM), None)
+        np.testing.assert_array_equal(device.frame_rows(kept), host.frame_rows(frame))
+        raw = device.raw(kept)
+        np.testing.assert_array_equal(torch.from_dlpack(raw).cpu().numpy(), host.raw(frame))
+        np.testing.assert_array_equal(device.result_rows(raw), host.result_rows(host.raw(frame)))
         if formats == Formats("nv12"):
             times["device_raw_nv12_1080p_ms"] = round(median_ms(30, device.raw, kept), 3)
             times["host_raw_nv12_1080p_ms"] = round(median_ms(30, host.raw, frame), 3)
@@ -82,7 +81,7 @@ def through_the_pipeline() -> dict[str, Any]:
     buffer = torch.zeros(SIZE.height, SIZE.width + 21, 3, dtype=torch.uint8, device="cuda")[:, : SIZE.width]
     torch.cuda._sleep(1)  # Loads its kernel.
     with camera, LivePipeline(camera, deadline=0.2, cameras=["left", "right"]) as live:
-        live.submit(buffer, camera="left")  # Compiles the kernels.
+        live.submit(buffer, camera="left")  # Allocates its memory.
         live.get()
         for seed in range(0, 200, 2):
             for offset, name in enumerate(("left", "right")):

@@ -74,7 +74,7 @@ def _ratio(after: Any, before: Any) -> float:
     return float((after + 0.01) / (before + 0.01))
 
 
-def _local_contrast(frame: Frame) -> float:
+def local_contrast(frame: Frame) -> float:
     columns = _CONTRAST_SIZE.width // _CONTRAST_PATCH
     patches = _luma(resize(frame, *_CONTRAST_SIZE)).reshape(-1, _CONTRAST_PATCH, columns, _CONTRAST_PATCH)
     return float(patches.std(axis=(1, 3)).mean())
@@ -94,7 +94,7 @@ def in_weather(frame: Frame, restored: Frame) -> dict[str, Finding]:
         "brightness_kept": Finding(_ratio(after.mean(), before.mean()), frame, restored),
         "newly_black_percent": Finding(100 * black.mean(), frame, restored, _peak(black, _DETAIL.height)[1]),
         "newly_white_percent": Finding(100 * white.mean(), frame, restored, _peak(white, _DETAIL.height)[1]),
-        "contrast_gained": Finding(_ratio(_local_contrast(restored), _local_contrast(frame)), frame, restored),
+        "contrast_gained": Finding(_ratio(local_contrast(restored), local_contrast(frame)), frame, restored),
     }
 
 

@@ -22,6 +22,7 @@ import numpy as np
 
 from benchmarks.timing.clock import median_ms, seconds_of
 from benchmarks.timing.faults import with_faults
+from runtime.backends.interface import Backend
 from runtime.backends.onnx_backend import OnnxBackend, OnnxRunner
 from runtime.backends.table import BACKENDS
 from runtime.bundle.folder import Bundle
@@ -116,12 +117,8 @@ class _FaultyBackend(OnnxBackend):
 
 
 class _FaultyRestorer(Restorer):
-    def __init__(self, bundle: Path) -> None:
-        super().__init__(bundle, "cpu")
-        self._faulty_backend = _FaultyBackend(self.bundle)
-
-    def camera(self) -> Camera:
-        return Camera(self.bundle, self._faulty_backend, {})
+    def _open_backend(self, name: str, device: int) -> Backend:
+        return _FaultyBackend(self.bundle)
 
 
 def soak(bundle: Path, frames: int = 10_000) -> dict[str, Any]:

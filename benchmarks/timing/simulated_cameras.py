@@ -5,80 +5,56 @@ from __future__ import annotations
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import numpy as np
 
-from benchmarks.timing.faults import with_faults
-from runtime import LivePipeline, Restorer
-from runtime.backends.onnx_backend import OnnxRunner
+from benchmarks.timing.delayed_backend import DelayedRestorer, Delays
+from runtime import LivePipeline
 
 RATE = 30
 
 
-@dataclass(frozen=True)
-class Load:
-    cameras: int
-    #: The backend's seconds a frame.
-    delay: float
-    deadline: float
-    has_faults: bool = False
-
-
-@contextmanager
-def fixed_delay(restorer: Restorer, load: Load) -> Iterator[list[float]]:
-    """Gives the time that each call took."""
-    formats, times = restorer.formats, []
-    result = np.full(formats.output_shape(restorer.sizes[0]), 128, formats.output_dtype)
-
-    def run(*_: Any) -> tuple[Any, bool]:
-        start = time.monotonic()
-        time.sleep(load.delay)
-        times.append(time.monotonic() - start)
-        return result, True
-
-    with mock.patch.object(OnnxRunner, "run", with_faults(run, 3 * load.deadline) if load.has_faults else run):
-        yield times
-
-
-def run_cameras(restorer: Restorer, load: Load, seconds: float) -> dict[str, Any]:
-    """The cameras are triggered together. Every figure is taken outside the pipeline, as its caller sees it."""
-    names, ticks = [f"camera {x}" for x in range(load.cameras)], round(RATE * seconds)
-    frame = np.random.default_rng(0).integers(256, size=restorer.formats.input_shape(restorer.sizes[0]), dtype=np.uint8)
+def run_cameras(bundle: Path, delays: Delays, cameras: int, deadline: float, seconds: float) -> dict[str, Any]:
+    """The cameras are triggered together. Ages and counts are taken outside the pipeline, as its caller sees them."""
+    names, ticks = [f"camera {number}" for number in range(cameras)], round(RATE * seconds)
 
     def trigger() -> None:
         start = time.monotonic()
         for tick in range(ticks):
             time.sleep(max(0, start + tick / RATE - time.monotonic()))
             for name in names:
-                live.submit(frame, time.monotonic(), name)
+                live.submit(frame, time.monotonic(), name, copy=False, seconds=tick / RATE)
         live.finish()
 
-    statuses, restored, ages, last, out_of_order = Counter[str](), Counter[str](), [], dict.fromkeys(names, -1), 0
-    with LivePipeline(restorer, load.deadline, cameras=names) as live, fixed_delay(restorer, load):
+    statuses, restored, ages = Counter[str](), Counter[str](), []
+    last_index, out_of_order, good = dict.fromkeys(names, -1), 0, 0
+    with DelayedRestorer(bundle, delays) as restorer, LivePipeline(restorer, deadline, cameras=names) as live:
+        shape = restorer.formats.input_shape(restorer.sizes[0])
+        frame = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
         threading.Thread(target=trigger, daemon=True).start()
         for result in live:
             ages.append(time.monotonic() - result.timestamp)
             statuses[result.status] += 1
             restored[result.camera] += result.status == "restored"
-            out_of_order += result.index <= last[result.camera]
-            last[result.camera] = result.index
-    frames, shares = ticks * load.cameras, [restored[name] / ticks for name in names]
+            good += result.status in ("restored", "carried") and ages[-1] <= deadline
+            out_of_order += result.index <= last_index[result.camera]
+            last_index[result.camera] = result.index
+    frames, shares = ticks * cameras, [restored[name] / ticks for name in names]
+    oldest_field = live.statistics().oldest_field
     return {
-        "cameras": load.cameras,
-        "backend_ms": 1000 * load.delay,
-        "faults": "yes" if load.has_faults else "no",
+        "backend_ms": 1000 * delays.network,
+        "load_percent": round(100 * cameras * RATE * delays.network),
+        "faults": "yes" if delays.stall else "no",
+        "restored_or_carried_in_time_percent": round(100 * good / frames, 1),
         "restored_percent": round(100 * statuses["restored"] / frames, 1),
-        "percent_of_capacity": round(100 * statuses["restored"] / min(frames, seconds / load.delay), 1),
         "least_camera_percent": round(100 * min(shares), 1),
-        "most_camera_percent": round(100 * max(shares), 1),
-        "raw": statuses.total() - statuses["restored"],
+        "carried": statuses["carried"],
+        "raw": statuses.total() - statuses["restored"] - statuses["carried"],
         "dropped": frames - statuses.total(),
         "out_of_order": out_of_order,
+        "oldest_field_ms": oldest_field and round(1000 * oldest_field),
         "p99_age_ms": round(1000 * float(np.percentile(ages, 99)), 1),
         "worst_age_ms": round(1000 * max(ages), 1),
     }

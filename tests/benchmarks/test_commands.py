@@ -132,9 +132,9 @@ def live_rows(folder, seconds):
 def test_the_live_benchmark_accounts_for_every_frame(tmp_path):
     sound, faulty = live_rows(tmp_path, seconds=1)
     for row in (sound, faulty):
-        assert 0 < round(1.8 * row["restored_percent"]) == 180 - row["raw"] - row["dropped"]
+        assert 0 < round(1.8 * row["restored_percent"]) == 180 - row["carried"] - row["raw"] - row["dropped"]
     # Only a fault makes a raw frame: every 89th call is not finite, and every 97th fails.
-    calls = 180 - faulty["dropped"]
+    calls = 180 - faulty["dropped"] - faulty["carried"]
     assert (sound["raw"], faulty["raw"]) == (0, calls // 89 + calls // 97)
 
 
