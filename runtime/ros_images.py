@@ -33,9 +33,10 @@ ENCODINGS = {
 
 def pixels_of(image: Any) -> tuple[str, Frame]:
     """Its pixel format, and a view of its data without the padding at the ends of the rows."""
-    if (known := ENCODINGS.get(image.encoding.lower())) is None:
+    if image.encoding.lower() not in ENCODINGS:
         raise FrameError(f"its encoding is {image.encoding!r}, and not one of {', '.join(ENCODINGS)}")
-    (name, depth), data = known, np.frombuffer(image.data, np.uint8)
+    name, depth = ENCODINGS[image.encoding.lower()]
+    data = np.frombuffer(image.data, np.uint8)
     rows, row_bytes = image.height, depth * image.width
     # Some drivers count NV12's rows of colour in the height, and some do not.
     if name == "nv12" and len(data) >= image.step * (rows * 3 // 2):

@@ -9,28 +9,39 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
+from diagnostic_msgs.msg import DiagnosticArray
 from rclpy.callback_groups import MutuallyExclusiveCallbackGroup
+from rclpy.exceptions import ParameterException
 from rclpy.node import Node
 from rclpy.qos import qos_profile_sensor_data
+from rclpy.qos_overriding_options import InvalidQosOverridesError, QoSOverridingOptions
 from rclpy.task import Future
 from sensor_msgs.msg import Image
+from std_msgs.msg import Header
 from std_srvs.srv import Trigger
 
 from runtime.errors import BundleError, FairweatherError, FrameError
 from runtime.live import LivePipeline, Result
 from runtime.restorer import Restorer
 from runtime.ros2.parameters import declare_parameters
-from runtime.ros2.reports import camera_report, frame_report, refusal_report, report
+from runtime.ros2.reports import camera_report, diagnostic_array
 from runtime.ros_images import pixels_of, restored_topic
+from runtime.ros_status import Level, Report, frame_report, refusal_report, status_topic
+
+#: How many of its latest messages a publisher keeps for a reliable subscriber. One that lags further loses the oldest.
+_IMAGES_KEPT, _REPORTS_KEPT = 5, 10
 
 
 class _Outlet:
     """One camera's publishers."""
 
     def __init__(self, node: Node, topic: str, encoding: str) -> None:
-        self._images = node.create_publisher(Image, restored_topic(topic), qos_profile_sensor_data)
-        self.statuses = node.create_publisher(DiagnosticArray, f"{restored_topic(topic)}/status", 10)
+        # ROS's default QoS is reliable, which serves best-effort subscribers too.
+        overridable = QoSOverridingOptions.with_default_policies()
+        self._images = node.create_publisher(
+            Image, restored_topic(topic), _IMAGES_KEPT, qos_overriding_options=overridable
+        )
+        self._statuses = node.create_publisher(DiagnosticArray, status_topic(topic), _REPORTS_KEPT)
         # Used again for each frame: publishing copies it, and new memory of this size is slow.
         self._image = Image(encoding=encoding)
 
@@ -42,7 +53,12 @@ class _Outlet:
         image.header, image.step = result.timestamp, 3 * image.width
         np.copyto(np.frombuffer(image.data, np.uint8).reshape(frame.shape), frame)
         self._images.publish(image)
-        self.statuses.publish(frame_report(result))
+        self.report(
+            image.header, frame_report(result.camera, result.status, result.index, result.change, result.detail)
+        )
+
+    def report(self, header: Any, report: Report) -> None:
+        self._statuses.publish(diagnostic_array(header, [report]))
 
 
 class RestoreNode(Node):
@@ -68,11 +84,16 @@ class RestoreNode(Node):
                     most_change=given.most_change or None,
                 )
             )
-            self._outlets = {topic: _Outlet(self, topic, f"{restorer.formats.output}8") for topic in topics}
+            try:
+                self._outlets = {topic: _Outlet(self, topic, f"{restorer.formats.output}8") for topic in topics}
+            except (RuntimeError, ParameterException, InvalidQosOverridesError) as error:
+                raise FairweatherError(
+                    f"the restored images cannot be published; check qos_overrides: {error}"
+                ) from error
             self._opened = opened.pop_all()
         self._bundle, self._refusals = given.bundle, dict[str, str]()
         self._reported = {topic: self._live.statistics(topic) for topic in topics}
-        self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", 10)
+        self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", _REPORTS_KEPT)
         self.create_timer(1.0, self._diagnose)
         self.create_service(Trigger, "~/swap", self._swap, callback_group=MutuallyExclusiveCallbackGroup())
         self._publishing = [threading.Thread(target=self._publish, args=(x,), daemon=True) for x in topics]
@@ -90,15 +111,16 @@ class RestoreNode(Node):
     def _take(self, topic: str, image: Any) -> None:
         try:
             pixel_format, frame = pixels_of(image)
-            if pixel_format != (taken := self._restorer.formats.input):
+            taken = self._restorer.formats.input
+            if pixel_format != taken:
                 raise FrameError(f"it is {image.encoding}, and the bundle was built with --input-format {taken}")
             self._live.submit(frame, image.header, topic, copy=False)
         except FrameError as error:
             self._refusals[topic] = str(error)
-            self._outlets[topic].statuses.publish(refusal_report(topic, image.header, str(error)))
+            self._outlets[topic].report(image.header, refusal_report(topic, str(error)))
 
     def _publish(self, topic: str) -> None:
-        while result := self._live.get(camera=topic):
+        for result in iter(partial(self._live.get, camera=topic), None):
             try:
                 self._outlets[topic].publish(result)
             except RuntimeError as error:
@@ -106,17 +128,15 @@ class RestoreNode(Node):
                     self._refusals[topic] = f"publishing failed: {error}"
 
     def _diagnose(self) -> None:
-        name, message = self.get_fully_qualified_name(), DiagnosticArray()
-        message.header.stamp = self.get_clock().now().to_msg()
-        message.status.append(
-            report(name, DiagnosticStatus.OK, "OK", bundle=self._bundle, backend=self._restorer.backend)
-        )
+        name = self.get_fully_qualified_name()
+        reports = [Report(name, Level.OK, "OK", {"bundle": self._bundle, "backend": self._restorer.backend})]
         for topic, before in self._reported.items():
             self._reported[topic] = now = self._live.statistics(topic)
-            if refusal := self._refusals.pop(topic, None):
+            refusal = self._refusals.pop(topic, None)
+            if refusal:
                 self.get_logger().error(f"{topic}: {refusal}")
-            message.status.append(camera_report(f"{name}: {topic}", now, before, refusal))
-        self._diagnostics.publish(message)
+            reports.append(camera_report(f"{name}: {topic}", now, before, refusal))
+        self._diagnostics.publish(diagnostic_array(Header(stamp=self.get_clock().now().to_msg()), reports))
 
     async def _swap(self, _: Any, response: Any) -> Any:
         """On a thread, so that frames go on while the bundle is proved."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from difflib import get_close_matches
 from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -33,9 +34,20 @@ def declare_parameters(node: Any) -> Parameters:
     for name, field in Parameters.model_fields.items():
         descriptor = ParameterDescriptor(description=field.description, dynamic_typing=True, read_only=name != "bundle")
         values[name] = node.declare_parameter(name, field.default, descriptor).value
+    _warn_of_unknown(node)
     if isinstance(values["cameras"], str):
         values["cameras"] = [values["cameras"]]
     try:
         return Parameters.model_validate(values)
     except ValidationError as error:
         raise FairweatherError(f"the parameter {first_fault(error)}; set it with --ros-args -p NAME:=VALUE") from error
+
+
+def _warn_of_unknown(node: Any) -> None:
+    """Names each parameter that was given and is not the node's. It is no error, as nodes can share a file of them."""
+    for name in node._parameter_overrides:  # rclpy has no public list of those that were given.
+        if node.has_parameter(name) or name.startswith("qos_overrides."):  # Publishers declare these later.
+            continue
+        similar = get_close_matches(name, Parameters.model_fields, n=1)
+        advice = f"Did you mean {similar[0]}?" if similar else f"The node's are {', '.join(Parameters.model_fields)}"
+        node.get_logger().warning(f"The parameter {name} is unknown, and is ignored. {advice}")

@@ -1,57 +1,106 @@
-"""Starts the node as a user would, plays two cameras to it, and prints what came back."""
+"""Starts the node as a user would, plays cameras to it, and listens. It runs in the Python that has ROS."""
 
 import array
-import json
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from collections import defaultdict
+from pathlib import Path
 
 import numpy as np
 import rclpy
 from diagnostic_msgs.msg import DiagnosticArray
-from rclpy.parameter import Parameter
-from rclpy.parameter_client import AsyncParameterClient
-from rclpy.qos import qos_profile_sensor_data as sensor_data
+from rclpy.qos import qos_profile_sensor_data as BEST_EFFORT
 from sensor_msgs.msg import Image
-from std_srvs.srv import Trigger
 
-NODE = [sys.executable, "-m", "runtime.ros2"]
+FRONT, REAR = "/front/image_raw", "/rear"
+#: A depth alone stands for ROS's default QoS, which is reliable.
+DEFAULT_QOS = 10
+#: Seconds after which something is taken never to come.
+PATIENCE = 60
 
 
-def main(bundle, other):
-    parameters = [f"bundle:={bundle}", "cameras:=[/front/image_raw,rear]", "deadline:=20", "most_change:=40"]
-    process = subprocess.Popen([*NODE, "--ros-args", *(word for x in parameters for word in ("-p", x))])
-    rclpy.init()
-    node, heard, found = rclpy.create_node("peer"), defaultdict(list), {}
-    cameras = {x: node.create_publisher(Image, x, sensor_data) for x in ("/front/image_raw", "/rear")}
-    topics = {f"{x}_restored": (Image, sensor_data) for x in cameras}
-    topics |= dict.fromkeys(["/diagnostics", *(f"{x}/status" for x in topics)], (DiagnosticArray, 10))
-    for topic, (kind, quality) in topics.items():
-        node.create_subscription(kind, topic, heard[topic].append, quality)
+class NodeProcess:
+    def __init__(self, *parameters, command=(sys.executable, "-m", "runtime.ros2")):
+        self._log = Path(tempfile.mkdtemp(dir=Path.cwd()), "log")
+        words = [word for parameter in parameters for word in ("-p", parameter)]
+        with self._log.open("w") as log:
+            self.process = subprocess.Popen([*command, "--ros-args", *words], stdout=log, stderr=log)
 
-    def until(is_met):
-        give_up = time.monotonic() + 60
-        while not (result := is_met()):
-            assert time.monotonic() < give_up and process.poll() is None
-            rclpy.spin_once(node, timeout_sec=0.05)
-        return result
+    def printed(self):
+        return self._log.read_text()
 
-    def answer(future):
-        until(future.done)
+    def ended(self):
+        return {"exit": self.process.wait(PATIENCE), "printed": self.printed()}
+
+    def stop(self, number=signal.SIGINT):
+        self.process.send_signal(number)
+        return self.ended()
+
+
+def image_of(pixels, encoding="rgb8", frame_id="lens", seconds=0.0):
+    """Its rows are padded."""
+    height, width = pixels.shape[:2]
+    rows = np.pad(pixels.reshape(height, -1), ((0, 0), (0, 9)), constant_values=255)
+    image = Image(height=height, width=width, step=rows.shape[1], encoding=encoding)
+    image.data = array.array("B", rows.tobytes())
+    image.header.frame_id = frame_id
+    image.header.stamp.sec, image.header.stamp.nanosec = divmod(round(seconds * 1e9), 10**9)
+    return image
+
+
+def plain(colour):
+    return np.full((48, 64, 3), colour, np.uint8)
+
+
+class Peer:
+    """Two cameras, and a subscriber to all that the node publishes."""
+
+    def __init__(self, image_qos=BEST_EFFORT):
+        if not rclpy.ok():
+            rclpy.init()
+        self.node, self.heard = rclpy.create_node("peer"), defaultdict(list)
+        self.cameras = {topic: self.node.create_publisher(Image, topic, BEST_EFFORT) for topic in (FRONT, REAR)}
+        self.listen(DiagnosticArray, "/diagnostics", DEFAULT_QOS)
+        for topic in self.cameras:
+            self.listen(Image, f"{topic}_restored", image_qos)
+            self.listen(DiagnosticArray, f"{topic}_restored/status", DEFAULT_QOS)
+        self._served_by = None
+
+    def listen(self, kind, topic, qos):
+        self.node.create_subscription(kind, topic, self.heard[topic].append, qos)
+
+    def start(self, bundle, *parameters, **options):
+        """Returns once the node hears the cameras, and has published for a second."""
+        cameras = f"cameras:=[{FRONT},{REAR.lstrip('/')}]"
+        self._served_by = NodeProcess(f"bundle:={bundle}", cameras, "deadline:=20", *parameters, **options)
+        self.heard["/diagnostics"].clear()
+        self.until(lambda: len(self.heard["/diagnostics"]) > 1)
+        self.until(lambda: all(camera.get_subscription_count() for camera in self.cameras.values()))
+        return self._served_by
+
+    def until(self, is_met):
+        give_up = time.monotonic() + PATIENCE
+        while not is_met():
+            assert time.monotonic() < give_up and self._served_by.process.poll() is None, self._served_by.printed()
+            rclpy.spin_once(self.node, timeout_sec=0.05)
+
+    def answer(self, future):
+        self.until(future.done)
         return future.result()
 
-    def show(topic, colour, encoding="rgb8", gives_image=True):
-        rows = np.pad(np.tile(np.uint8(colour), (48, 64)), ((0, 0), (0, 9)), constant_values=255)
-        image = Image(height=48, width=64, step=rows.shape[1], encoding=encoding, data=array.array("B", rows.tobytes()))
-        image.header.frame_id, image.header.stamp.sec, image.header.stamp.nanosec = topic, colour[0], 7
-        images, statuses = heard[f"{topic}_restored"], heard[f"{topic}_restored/status"]
-        cameras[topic].publish(image)
-        until(lambda: statuses and (images or not gives_image))
-        report = statuses.pop()
-        seen = {"status": report.status[0].message, **{x.key: x.value for x in report.status[0].values}}
+    def show(self, topic, pixels, encoding="rgb8", seconds=0.0, gives_image=True):
+        """Publishes a frame. Returns what its status says, and the layout and colours of its result."""
+        image = image_of(pixels, encoding, topic, seconds)
+        images, reports = self.heard[f"{topic}_restored"], self.heard[f"{topic}_restored/status"]
+        self.cameras[topic].publish(image)
+        self.until(lambda: reports and (images or not gives_image))
+        report = reports.pop()
         assert report.header == image.header
+        (status,) = report.status
+        seen = {"status": status.message, "level": ord(status.level), **{x.key: x.value for x in status.values}}
         if gives_image:
             result = images.pop()
             assert result.header == image.header
@@ -59,24 +108,7 @@ def main(bundle, other):
             seen["colours"] = np.unique(np.reshape(result.data, (-1, 3)), axis=0).tolist()
         return seen
 
-    until(lambda: len(heard["/diagnostics"]) > 1 and all(x.get_subscription_count() for x in cameras.values()))
-    found["silent"] = heard["/diagnostics"][-1].status[1].message
-    found["front"], found["rear"] = show("/front/image_raw", (120, 10, 20)), show("/rear", (252, 10, 20))
-    found["mono"] = show("/rear", (1, 1, 1), "mono8", gives_image=False)
-    until(lambda: "refused" in heard["/diagnostics"][-1].status[2].message)
-    found["diagnostics"] = {x.name: {y.key: y.value for y in x.values} for x in heard["/diagnostics"][-1].status}
-
-    settings, swap = AsyncParameterClient(node, "fairweather"), node.create_client(Trigger, "/fairweather/swap")
-    until(lambda: swap.service_is_ready() and settings.services_are_ready())
-    for name, path in (("bad swap", "/nowhere"), ("good swap", other)):
-        answer(settings.set_parameters([Parameter("bundle", value=path)]))
-        response = answer(swap.call_async(Trigger.Request()))
-        found[name] = [response.success, response.message, show("/front/image_raw", (120, 130, 120))["colours"]]
-    process.send_signal(signal.SIGINT)
-    found["exit"] = process.wait(30)
-    found["no bundle"] = subprocess.run(NODE, capture_output=True, text=True).stderr
-    print(json.dumps(found))
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+    def diagnostics(self):
+        """The latest, by name."""
+        statuses = self.heard["/diagnostics"][-1].status
+        return {x.name: {"message": x.message, **{pair.key: pair.value for pair in x.values}} for x in statuses}

@@ -1,6 +1,3 @@
-import json
-import sys
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,37 +6,37 @@ import pytest
 from runtime import FrameError
 from runtime.ros_images import pixels_of
 from tests.helpers import Function, build_module, command, refusal
-from tests.loopback import on_loopback
 
-ROS = Path(sys.prefix, "ros")
+FRONT, REAR = "/front/image_raw", "/rear"
+OK, WARN, ERROR = 0, 1, 2
 
 
 @pytest.fixture(scope="module")
-def found(red_halver, tmp_path_factory):
-    if not (ROS / "installed").exists():
-        pytest.skip("scripts/install-ros has not run")
-    folder = tmp_path_factory.mktemp("ros")
-    negative = build_module(Function(lambda x: 1 - x), folder / "negative").path
-    environment = {
-        "python": ROS / "bin" / "python",
-        "ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST",
-        "ROS_HOME": str(folder),
-    }
-    return json.loads(on_loopback("tests.runtime.ros2.peer", red_halver(), negative, **environment).splitlines()[-1])
+def found(in_ros, red_halver, tmp_path_factory):
+    negative = build_module(Function(lambda x: 1 - x), tmp_path_factory.mktemp("negative") / "bundle").path
+    return in_ros("serve_and_swap", red_halver(), negative)
 
 
 def test_padded_images_come_back_restored_with_their_headers_and_status(found):
     layout = {"index": "0", "layout": ["rgb8", 64, 48, 192]}
-    assert found["front"] == {"status": "restored", "change": "20.0", "colours": [[60, 10, 20]], **layout}
-    assert found["rear"] == {"status": "over-limit", "change": "42.0", "colours": [[252, 10, 20]], **layout}
+    assert found["front"] == {"status": "restored", "level": OK, "change": "20.0", "colours": [[60, 10, 20]], **layout}
+    assert found["rear"] == {
+        "status": "over-limit",
+        "level": WARN,
+        "change": "42.0",
+        "colours": [[252, 10, 20]],
+        **layout,
+    }
 
 
 def test_another_encoding_is_refused_with_its_cause(found):
-    assert found["mono"]["status"] == "refused" and "mono8" in found["mono"]["detail"]
+    assert (found["mono"]["status"], found["mono"]["level"]) == ("refused", ERROR) and "mono8" in found["mono"][
+        "detail"
+    ]
 
 
 def test_diagnostics_count_each_camera(found):
-    front, rear = (found["diagnostics"][f"/fairweather: {x}"] for x in ("/front/image_raw", "/rear"))
+    front, rear = (found["diagnostics"][f"/fairweather: {x}"] for x in (FRONT, REAR))
     assert (front["restored"], rear["restored"], rear["over_limit"]) == ("1", "0", "1")
     assert found["silent"] == "No frames come" and found["diagnostics"]["/fairweather"]["backend"] == "cpu"
 
@@ -51,7 +48,41 @@ def test_a_swap_answers_truly(found):
 
 def test_it_ends_cleanly(found):
     assert found["exit"] == 0
-    assert "error: the parameter bundle" in found["no bundle"] and "Traceback" not in found["no bundle"]
+
+
+def test_a_misspelt_parameter_is_named_and_ros_own_are_not(found):
+    assert "The parameter dedline is unknown, and is ignored. Did you mean deadline?" in found["printed"]
+    assert found["printed"].count("is unknown") == 1
+
+
+@pytest.mark.parametrize(
+    ("parameters", "message"),
+    [
+        ([], "error: the parameter bundle"),
+        (["bundel:={bundle}"], "Did you mean bundle?"),
+        (["bundle:={bundle}", "qos_overrides./image_raw_restored.publisher.reliability:=often"], "often"),
+        (["bundle:={bundle}", "qos_overrides./image_raw_restored.publisher.depth:=deep"], "check qos_overrides"),
+        (["bundle:={bundle}", "qos_overrides./image_raw_restored.publisher.depth:=-1"], "check qos_overrides"),
+    ],
+)
+def test_a_start_that_fails_says_why(parameters, message, in_ros, red_halver):
+    ending = in_ros("start_only", *(parameter.format(bundle=red_halver()) for parameter in parameters))
+    assert ending["exit"] == 1 and message in ending["printed"] and "Traceback" not in ending["printed"]
+
+
+def test_both_kinds_of_subscriber_get_every_image_while_a_reliable_one_is_frozen(in_ros, red_halver):
+    found = in_ros("subscribers_of_each_kind", red_halver())
+    assert found["statuses"] == {FRONT: ["restored"] * 200, REAR: ["restored"] * 200} and found["exit"] == 0
+
+
+def test_one_cameras_images_can_be_made_best_effort(in_ros, red_halver):
+    assert in_ros("overridden_qos", red_halver()) == ["BEST_EFFORT", "RELIABLE"]
+
+
+def test_a_signal_ends_it_quietly_whenever_it_comes(in_ros, red_halver):
+    for ending in in_ros("stops", red_halver()):
+        complaints = [line for line in ending["printed"].splitlines() if not line.startswith(("[INFO]", "Backend: "))]
+        assert (ending["exit"], complaints) == (0, [])
 
 
 def test_without_ros_it_says_what_to_do():

@@ -1,0 +1,1 @@
+../../../runtime/ros2/restore_launch.py
