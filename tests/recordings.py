@@ -30,9 +30,13 @@ def definition_of(name):
     return types().generate_msgdef(name, ros_version=2)[0].encode()
 
 
-def serialised(name, fields, index, is_ros1=False):
+def a_second_apart(index):
+    return (100 + index) * 10**9 + 5
+
+
+def serialised(name, fields, index, is_ros1=False, stamps=a_second_apart):
     store = types(is_ros1)
-    stamp = store.types["builtin_interfaces/msg/Time"](100 + index, 5)
+    stamp = store.types["builtin_interfaces/msg/Time"](*divmod(stamps(index), 10**9))
     if name == FOXGLOVE:
         fields = {**fields, "timestamp": stamp, "frame_id": "lens"}
     elif name != TEXT:
@@ -54,10 +58,11 @@ def drive(index):
     }
 
 
-def write_recording(path, kind, messages=drive, frames=8, compressed=False):
-    """`kind` is bag, mcap or db3. The last two are folders."""
+def write_recording(path, kind, messages=drive, frames=8, compressed=False, stamps=a_second_apart, period=10**9):
+    """`kind` is bag, mcap or db3. The last two are folders. `period` is between log times, in nanoseconds."""
     if kind == "bag":
-        writer = rosbag1.Writer(path := path.with_suffix(".bag"))
+        path = path.with_suffix(".bag")
+        writer = rosbag1.Writer(path)
         writer.chunk_threshold = 20_000
         if compressed:
             writer.set_compression(writer.CompressionFormat.BZ2)
@@ -73,7 +78,8 @@ def write_recording(path, kind, messages=drive, frames=8, compressed=False):
             for topic, (name, fields) in messages(index).items():
                 if topic not in connections:
                     connections[topic] = writer.add_connection(topic, name, typestore=types(kind == "bag"))
-                writer.write(connections[topic], (index + 1) * 10**9, serialised(name, fields, index, kind == "bag"))
+                data = serialised(name, fields, index, kind == "bag", stamps)
+                writer.write(connections[topic], (index + 1) * period, data)
             if kind == "mcap" and index % 2:
                 writer.storage.close_chunk()
     return path
@@ -87,3 +93,13 @@ def read_recording(path):
             topics.setdefault(connection.topic, []).append((time, data, reader.deserialize(data, connection.msgtype)))
         assert {name: len(x) for name, x in topics.items()} == {name: x.msgcount for name, x in reader.topics.items()}
     return topics
+
+
+def said_by(array):
+    """What a DiagnosticArray of one status says."""
+    (status,) = array.status
+    return {"status": status.message, "level": status.level, **{pair.key: pair.value for pair in status.values}}
+
+
+def statuses_of(topics, restored_topic):
+    return [said_by(array) for _, _, array in topics[f"{restored_topic}/status"]]

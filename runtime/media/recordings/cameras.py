@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING
 
 import numpy as np
-from mcap.records import Message
 
 from runtime.bundle.formats import Formats
 from runtime.errors import FrameError, install_hint, is_installed
@@ -28,14 +27,14 @@ def chosen_channels(storage: Storage, topics: Collection[str]) -> tuple[dict[int
 
 
 class Cameras:
-    def __init__(self, storage: Storage) -> None:
-        self._storage = storage
+    def __init__(self, on_undecoded: Callable[[RecordedPicture], object] = lambda _: None) -> None:
+        """`on_undecoded` is called with each of a video's messages that will never give a picture."""
+        self._on_undecoded = on_undecoded
         #: By topic.
         self.videos: dict[str, VideoTopic] = {}
 
-    def take(self, message: Message, number: int = 0) -> list[RecordedPicture]:
-        """The message's picture; or, for a video, those that it lets the decoder finish."""
-        picture = RecordedPicture(self._storage.channels[message.channel_id], message, number)
+    def take(self, picture: RecordedPicture) -> list[RecordedPicture]:
+        """That picture; or, for a video, those that it lets the decoder finish."""
         if picture.video_codec is None:
             return [picture]
         if picture.channel.topic not in self.videos:
@@ -43,7 +42,7 @@ class Cameras:
                 raise FrameError(f"it is {picture.encoding} video, which needs PyAV; {install_hint('video')}")
             from runtime.media.recordings.video_topic import VideoTopic
 
-            self.videos[picture.channel.topic] = VideoTopic(picture)
+            self.videos[picture.channel.topic] = VideoTopic(picture, self._on_undecoded)
         return self.videos[picture.channel.topic].decode(picture)
 
     def note_a_gap(self) -> None:

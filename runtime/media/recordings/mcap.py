@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from io import BytesIO
 from pathlib import Path
@@ -18,7 +18,18 @@ from mcap.stream_reader import breakup_chunk, get_chunk_data_stream
 from mcap.summary import Summary
 from mcap.writer import MCAP0_MAGIC, CompressionType, Writer
 
-from runtime.media.recordings.storage import BLOCK_BYTES, CUT_SHORT, Block, Channel, Storage, Write, divide, messages_in
+from runtime.media.recordings.storage import (
+    BLOCK_BYTES,
+    CUT_SHORT,
+    Block,
+    Channel,
+    MessageType,
+    NewChannel,
+    Storage,
+    Write,
+    divide,
+    messages_in,
+)
 
 MAGIC = MCAP0_MAGIC
 #: In bytes: a record's opcode and length; a message without its data; a message index without entries, and an entry.
@@ -61,31 +72,54 @@ class Mcap(Storage):
             yield from self._records(file, block.end)
 
     @contextmanager
-    def copy_to(self, target: Path, siblings: Mapping[int, str]) -> Iterator[Write]:
-        def register(channel: kinds.Channel, topic: str) -> int:
-            schema = schemas.get(channel.schema_id, 0)
-            return writer.register_channel(topic, channel.message_encoding, schema, channel.metadata)
+    def copy_to(self, target: Path, new_channels: Collection[NewChannel]) -> Iterator[Write]:
+        def write_message(channel: int, message: kinds.Message) -> None:
+            writer.add_message(channel, message.log_time, message.data, message.publish_time, message.sequence)
 
-        def write(originals: Sequence[Any], restored: Sequence[kinds.Message]) -> None:
-            for batch, numbers in ((originals, channels), (restored, new_channels)):
-                for x in batch:
-                    if isinstance(x, kinds.Message):
-                        writer.add_message(numbers[x.channel_id], x.log_time, x.data, x.publish_time, x.sequence)
-                    elif isinstance(x, kinds.Attachment):
-                        writer.add_attachment(x.create_time, x.log_time, x.name, x.media_type, x.data)
-                    elif isinstance(x, kinds.Metadata):
-                        writer.add_metadata(x.name, x.metadata)
-                    else:
-                        file.write(x)
+        def write(originals: Sequence[Any], added: Sequence[tuple[NewChannel, kinds.Message]]) -> None:
+            for x in originals:
+                if isinstance(x, kinds.Message):
+                    write_message(numbers[x.channel_id], x)
+                elif isinstance(x, kinds.Attachment):
+                    writer.add_attachment(x.create_time, x.log_time, x.name, x.media_type, x.data)
+                elif isinstance(x, kinds.Metadata):
+                    writer.add_metadata(x.name, x.metadata)
+                else:
+                    file.write(x)
+            for channel, message in added:
+                write_message(new_numbers[channel], message)
 
         with target.open("wb") as file:
             writer = Writer(file, compression=_COMPRESSIONS.get(self._compression, CompressionType.NONE))
             writer.start(self._header.profile, self._header.library)
-            schemas = {n: writer.register_schema(x.name, x.encoding, x.data) for n, x in sorted(self._schemas.items())}
-            channels = {n: register(self._channels[n], x.topic) for n, x in sorted(self.channels.items())}
-            new_channels = {n: register(self._channels[n], topic) for n, topic in siblings.items()}
+            numbers, new_numbers = self._register(writer, new_channels)
             yield write
             writer.finish()
+
+    def _register(
+        self, writer: Writer, new_channels: Collection[NewChannel]
+    ) -> tuple[dict[int, int], dict[NewChannel, int]]:
+        """Gives the writer every schema and channel. Returns its numbers for the old channels, and for the new."""
+
+        def register_like(channel: kinds.Channel, topic: str) -> int:
+            schema = schemas.get(channel.schema_id, 0)
+            return writer.register_channel(topic, channel.message_encoding, schema, channel.metadata)
+
+        def register_new(new: NewChannel) -> int:
+            camera, own = self._channels[new.camera], new.own_type
+            if own is None:
+                return register_like(camera, new.topic)
+            if own not in own_schemas:
+                own_schemas[own] = writer.register_schema(own.name, own.definition_encoding, own.definition)
+            # These are rosbag2's keys. With no profiles, a topic is played with the default QoS.
+            settings = {"offered_qos_profiles": "", "topic_type_hash": own.digest}
+            metadata = {key: value for key, value in settings.items() if key in camera.metadata}
+            return writer.register_channel(new.topic, own.encoding, own_schemas[own], metadata)
+
+        schemas = {n: writer.register_schema(x.name, x.encoding, x.data) for n, x in sorted(self._schemas.items())}
+        own_schemas: dict[MessageType, int] = {}
+        numbers = {n: register_like(self._channels[n], x.topic) for n, x in sorted(self.channels.items())}
+        return numbers, {new: register_new(new) for new in new_channels}
 
     def _list_blocks(self, file: BinaryIO, summary: Summary, end: int) -> None:
         reached = len(MAGIC)
@@ -179,7 +213,8 @@ def _checked_end_of_data(file: BinaryIO) -> int:
 def _check_crc(file: BinaryIO, start: int, end: int, what: str, stored_at: int | None = None) -> None:
     """The library checks only those of chunks. A checksum follows what it covers, and is 0 if none was made."""
     file.seek(stored_at or end)
-    if stored := ReadDataStream(file).read4():
+    stored = ReadDataStream(file).read4()
+    if stored:
         found = 0
         for position in range(file.seek(start), end, BLOCK_BYTES):
             found = zlib.crc32(file.read(min(BLOCK_BYTES, end - position)), found)

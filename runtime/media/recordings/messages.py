@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import zstandard
@@ -29,6 +29,15 @@ _TYPES = {
 _ZSTD, _CDR_HEADER = b"\x28\xb5\x2f\xfd", 4
 
 
+class Header(NamedTuple):
+    """What std_msgs/Header holds. Only ROS 1 has `seq`."""
+
+    sec: int = 0
+    nanosec: int = 0
+    frame_id: str = ""
+    seq: int = 0
+
+
 def _ros2_name(message_type: str) -> str:
     """From its name in ROS 1, or in Foxglove's own schemas."""
     return message_type.replace("foxglove.", "foxglove_msgs/").replace("/msg/", "/").replace("/", "/msg/")
@@ -41,7 +50,7 @@ def picture_channels(storage: Storage) -> dict[int, str]:
 
 def parse(channel: Channel, data: bytes) -> Any:
     if channel.encoding == "protobuf":
-        return _protobuf_class(channel).FromString(data)
+        return protobuf_class(channel.message_type, channel.definition).FromString(data)
     store, name = _types(channel), _ros2_name(channel.message_type)
     definition, content = store.get_msgdef(name), memoryview(data)
     # By the type's own functions, since the store's refuse padding after the last field.
@@ -51,6 +60,22 @@ def parse(channel: Channel, data: bytes) -> Any:
         content = memoryview(zstandard.ZstdDecompressor().decompressobj().decompress(data))
     deserialise = definition.deserialize_cdr_le if content[1] else definition.deserialize_cdr_be
     return deserialise(content[_CDR_HEADER:], 0, definition.cls, store)[0]
+
+
+def header_of(fields: Any) -> Header:
+    """Foxglove's types have no header, but a timestamp and a frame_id. What a message lacks is zero or empty."""
+    holder = getattr(fields, "header", fields)
+    stamp = getattr(holder, "stamp", None) or getattr(holder, "timestamp", None)
+    return Header(
+        _first_field(stamp, "sec", "seconds"),
+        _first_field(stamp, "nanosec", "nanos", "nsec"),
+        getattr(holder, "frame_id", ""),
+        getattr(holder, "seq", 0),
+    )
+
+
+def _first_field(stamp: Any, *names: str) -> int:
+    return next((getattr(stamp, name) for name in names if hasattr(stamp, name)), 0)
 
 
 def serialise(channel: Channel, original: bytes, fields: Any, data: bytes, changes: dict[str, Any]) -> bytes:
@@ -65,15 +90,29 @@ def serialise(channel: Channel, original: bytes, fields: Any, data: bytes, chang
     store, name = _types(channel), _ros2_name(channel.message_type)
     if channel.encoding == "ros1":
         return bytes(store.serialize_ros1(message, name))
-    packed = bytes(store.serialize_cdr(message, name))
-    return zstandard.compress(packed) if original.startswith(_ZSTD) else packed
+    return compressed_like(original, bytes(store.serialize_cdr(message, name)))
+
+
+def compressed_like(original: bytes, data: bytes) -> bytes:
+    """Where a recorder compressed each message, readers expect that of every one."""
+    return zstandard.compress(data) if original[: len(_ZSTD)] == _ZSTD else data
+
+
+@cache
+def standard_types(encoding: str) -> Typestore:
+    """It is shared, so nothing may be registered in it."""
+    return _new_store(encoding)
+
+
+def _new_store(encoding: str) -> Typestore:
+    return get_typestore(Stores.ROS1_NOETIC if encoding == "ros1" else Stores.ROS2_HUMBLE)
 
 
 @cache
 def _types(channel: Channel) -> Typestore:
     if channel.encoding not in ("cdr", "ros1"):
         raise FrameError(f"it is serialised as {channel.encoding}")
-    store = get_typestore(Stores.ROS1_NOETIC if channel.encoding == "ros1" else Stores.ROS2_HUMBLE)
+    store = _new_store(channel.encoding)
     name, recorded = _ros2_name(channel.message_type), channel.definition.decode(errors="replace")
     if _TYPES[name]:
         text = recorded if "uint8[]" in recorded and "IDL:" not in recorded else _TYPES[name].replace(",", "\n")
@@ -82,6 +121,6 @@ def _types(channel: Channel) -> Typestore:
 
 
 @cache
-def _protobuf_class(channel: Channel) -> Any:
-    files = descriptor_pb2.FileDescriptorSet.FromString(channel.definition).file
-    return message_factory.GetMessages(files, descriptor_pool.DescriptorPool())[channel.message_type]
+def protobuf_class(name: str, definition: bytes) -> Any:
+    files = descriptor_pb2.FileDescriptorSet.FromString(definition).file
+    return message_factory.GetMessages(files, descriptor_pool.DescriptorPool())[name]

@@ -13,7 +13,9 @@ from ruamel.yaml import YAML
 from runtime.errors import FrameError
 from runtime.media.interface import Change, Incomplete, SourceFrame, explained
 from runtime.media.recordings.opening import open_storage
+from runtime.media.recordings.statuses import status_type
 from runtime.ros_images import restored_topic
+from runtime.ros_status import status_topic
 
 
 class Metadata:
@@ -73,8 +75,26 @@ class Metadata:
         totals = sum(counts.values(), Counter[str]())
         content["message_count"] = totals.total()
         listed = content["topics_with_message_count"]
-        for entry in [x for x in listed if x["topic_metadata"]["name"] in self.topics]:
-            listed.append(sibling := deepcopy(entry))
-            sibling["topic_metadata"]["name"] = restored_topic(entry["topic_metadata"]["name"])
+        cameras = [entry for entry in listed if entry["topic_metadata"]["name"] in self.topics]
+        listed += [*map(_restored_entry, cameras), *map(_status_entry, cameras)]
         for entry in listed:
             entry["message_count"] = totals.pop(entry["topic_metadata"]["name"], 0)
+
+
+def _restored_entry(camera: dict[str, Any]) -> dict[str, Any]:
+    entry = deepcopy(camera)
+    entry["topic_metadata"]["name"] = restored_topic(camera["topic_metadata"]["name"])
+    return entry
+
+
+def _status_entry(camera: dict[str, Any]) -> dict[str, Any]:
+    """It has the keys of the camera's entry, which depend on the version of rosbag2."""
+    entry = deepcopy(camera)
+    topic = entry["topic_metadata"]
+    message_type = status_type(topic["serialization_format"])
+    topic.update(name=status_topic(topic["name"]), type=message_type.name, serialization_format=message_type.encoding)
+    if "type_description_hash" in topic:
+        topic["type_description_hash"] = message_type.digest
+    if "offered_qos_profiles" in topic:  # With none, it is played with the default QoS, as the node's is.
+        topic["offered_qos_profiles"] = [] if isinstance(topic["offered_qos_profiles"], list) else ""
+    return entry

@@ -28,7 +28,8 @@ def open_storage(path: Path) -> Storage:
 def _open_storage(path: Path, _version: object) -> Storage:
     with explained(path), path.open("rb") as file:
         head = file.read(16)
-        if (kind := next((kind for magic, kind in _KINDS.items() if head.startswith(magic)), None)) is None:
-            advice = "; decompress it with `ros2 bag convert`" if path.suffix == ".zstd" else ""
-            raise FrameError(f"it is no MCAP, SQLite or ROS 1 recording{advice}")
-        return kind(path)
+        for magic, kind in _KINDS.items():
+            if head.startswith(magic):
+                return kind(path)
+        advice = "; decompress it with `ros2 bag convert`" if path.suffix == ".zstd" else ""
+        raise FrameError(f"it is no MCAP, SQLite or ROS 1 recording{advice}")

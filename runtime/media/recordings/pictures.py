@@ -14,7 +14,7 @@ from runtime.bundle.formats import Formats, InputFormat
 from runtime.errors import FrameError
 from runtime.frames import Frame
 from runtime.media.interface import explained
-from runtime.media.recordings.messages import parse, serialise
+from runtime.media.recordings.messages import header_of, parse, serialise
 from runtime.media.recordings.storage import Channel
 from runtime.ros_images import ENCODINGS, pixels_of
 
@@ -23,11 +23,12 @@ _VIDEO_CODECS = {"h264": r"264|^avc", "hevc": r"265|hevc", "vp9": r"vp9", "libda
 
 
 class RecordedPicture:
-    def __init__(self, channel: Channel, message: Message, number: int) -> None:
+    def __init__(self, channel: Channel, message: Message, number: int = 0) -> None:
         """`number` counts the file's chosen messages."""
         self.channel, self.message, self.number = channel, message, number
         with explained("it"):
             self.fields = parse(channel, message.data)
+        self.header = header_of(self.fields)
         self.is_raw = hasattr(self.fields, "step")
         self.encoding: str = getattr(self.fields, "encoding", None) or getattr(self.fields, "format", "")
         named = self.encoding.lower().partition(";")[0]
@@ -58,7 +59,8 @@ class RecordedPicture:
             step = len(data) // image.height
             return self.with_data(data, encoding=encoding, width=image.width, height=image.height, step=step)
         codec = "png" if "png" in self.encoding.lower() else "jpeg"
-        image.save(file := BytesIO(), codec, quality=95, compress_level=1)
+        file = BytesIO()
+        image.save(file, codec, quality=95, compress_level=1)
         in_full = f"{encoding}; {codec} compressed {'bgr8' if in_colour else 'mono8'}"
         return self.with_data(file.getvalue(), format=codec if "foxglove" in self.channel.message_type else in_full)
 

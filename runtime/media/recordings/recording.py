@@ -36,8 +36,8 @@ class RecordingFile:
 
     def read(self, indices: Sequence[int]) -> Iterator[SourceFrame]:
         """The next picture stands in for one that damage has cost, or that comes before a video's first key frame."""
-        storage, _, blocks = self._contents
-        cameras, picture = Cameras(storage), None
+        _, _, blocks = self._contents
+        cameras, picture = Cameras(), None
         pictures: Iterator[RecordedPicture] = iter(())
         for wanted in indices:
             first_block = blocks.part_of(max(0, wanted - self._lead_in))
@@ -69,7 +69,7 @@ class RecordingFile:
             records, damage = storage.read(storage.blocks[number])
             chosen = (message for message in messages_in(records) if message.channel_id in channels)
             for index, message in enumerate(chosen, blocks.starts[number]):
-                yield from cameras.take(message, index)
+                yield from cameras.take(RecordedPicture(storage.channels[message.channel_id], message, index))
             if damage:
                 self._warn(damage)
                 cameras.note_a_gap()

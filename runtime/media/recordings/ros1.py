@@ -9,7 +9,7 @@ import bz2
 import os
 import struct
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from io import BytesIO
 from pathlib import Path
@@ -18,7 +18,7 @@ from typing import BinaryIO
 import lz4.frame
 from mcap.records import Message
 
-from runtime.media.recordings.storage import BLOCK_BYTES, CUT_SHORT, Block, Channel, Storage, Write, divide
+from runtime.media.recordings.storage import BLOCK_BYTES, CUT_SHORT, Block, Channel, NewChannel, Storage, Write, divide
 
 MAGIC = b"#ROSBAG V2.0\n"
 _MESSAGE, _BAG_HEADER, _INDEX, _CHUNK, _CHUNK_INFO, _CONNECTION = (bytes([number]) for number in range(2, 8))
@@ -100,17 +100,25 @@ class Ros1Bag(Storage):
             yield from self._messages(file, block.end)
 
     @contextmanager
-    def copy_to(self, target: Path, siblings: Mapping[int, str]) -> Iterator[Write]:
+    def copy_to(self, target: Path, new_channels: Collection[NewChannel]) -> Iterator[Write]:
         connections, first_new = {x: self._connections[x] for x in self.channels}, 1 + max(self.channels, default=0)
-        new_numbers = {number: first_new + place for place, number in enumerate(siblings)}
-        for number, topic in siblings.items():
-            connections[new_numbers[number]] = topic.encode(), {**connections[number][1], "topic": topic.encode()}
+        new_numbers = {new: number for number, new in enumerate(new_channels, first_new)}
+        for new, number in new_numbers.items():
+            own, topic = new.own_type, new.topic.encode()
+            _, header = connections[new.camera]
+            if own:
+                header = {
+                    "type": own.name.encode(),
+                    "md5sum": own.digest.encode(),
+                    "message_definition": own.definition,
+                }
+            connections[number] = topic, {**header, "topic": topic}
 
-        def write(originals: Sequence[Message], restored: Sequence[Message]) -> None:
+        def write(originals: Sequence[Message], added: Sequence[tuple[NewChannel, Message]]) -> None:
             for message in originals:
                 writer.add(message.channel_id, message)
-            for message in restored:
-                writer.add(new_numbers[message.channel_id], message)
+            for channel, message in added:
+                writer.add(new_numbers[channel], message)
 
         with target.open("wb") as file:
             writer = _Writer(file, connections, self._is_compressed)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sqlite3
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import count
@@ -14,7 +14,7 @@ from typing import Any
 from mcap.records import Message
 
 from runtime.media.recordings import write_ahead_log
-from runtime.media.recordings.storage import BLOCK_BYTES, Block, Channel, Storage, Write
+from runtime.media.recordings.storage import BLOCK_BYTES, Block, Channel, MessageType, NewChannel, Storage, Write
 
 MAGIC = b"SQLite format 3\0"
 _BLOCK_ROWS, _LAST_ID = 4096, 2**63 - 1
@@ -59,14 +59,14 @@ class Sqlite(Storage):
                 yield _Row(topic, time, data, time, number, others)
 
     @contextmanager
-    def copy_to(self, target: Path, siblings: Mapping[int, str]) -> Iterator[Write]:
-        def write(originals: Sequence[Any], restored: Sequence[Any]) -> None:
+    def copy_to(self, target: Path, new_channels: Collection[NewChannel]) -> Iterator[Write]:
+        def write(originals: Sequence[Any], added: Sequence[tuple[NewChannel, Any]]) -> None:
             rows = [(x.sequence, x.channel_id, x.log_time, x.data, *x.other_columns) for x in originals]
-            rows += [(next(ids), new_topics[x.channel_id], x.log_time, x.data, *x.other_columns) for x in restored]
+            rows += [(next(ids), new_topics[new], x.log_time, x.data, *x.other_columns) for new, x in added]
             _insert(copy, "messages", self._columns, rows)
 
         ids = count(1 + max((block.end for block in self.blocks), default=0))
-        new_topics = {number: max(self.channels) + place for place, number in enumerate(siblings, 1)}
+        new_topics = {new: number for number, new in enumerate(new_channels, 1 + max(self.channels, default=0))}
         try:
             with self._opened() as source, closing(sqlite3.connect(target, check_same_thread=False)) as copy:
                 copy.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")
@@ -78,10 +78,8 @@ class Sqlite(Storage):
                     copy.execute(statement)
                     if name != "messages":
                         _insert(copy, name, _columns_of(source, name), self._readable_rows(source, name))
-                same = _names([name for name in _columns_of(source, "topics") if name not in ("id", "name")])
-                for number, topic in siblings.items():
-                    query = f"INSERT INTO topics (id, name, {same}) SELECT ?, ?, {same} FROM topics WHERE id = ?"
-                    copy.execute(query, (new_topics[number], topic, number))
+                for new, number in new_topics.items():
+                    _add_topic(copy, new, number)
                 yield write
                 for statement in (statement for kind, _, statement in schema if kind != "table"):
                     copy.execute(statement)
@@ -115,6 +113,36 @@ class Sqlite(Storage):
         with closing(sqlite3.connect(f"{self.path.resolve().as_uri()}?{mode}", uri=True)) as database:
             database.execute("PRAGMA writable_schema = ON")  # Else a file shorter than its header says is refused.
             yield database
+
+
+def _add_topic(database: sqlite3.Connection, new: NewChannel, number: int) -> None:
+    """Its row starts as the camera's, since the columns depend on the version of rosbag2."""
+    changes: dict[str, object] = {"id": number, "name": new.topic}
+    own = new.own_type
+    if own:
+        changes |= {"type": own.name, "serialization_format": own.encoding, "type_description_hash": own.digest}
+        changes["offered_qos_profiles"] = ""  # With none, it is played with the default QoS.
+        _add_definition(database, own)
+    columns = _columns_of(database, "topics")
+    camera = database.execute(f"SELECT {_names(columns)} FROM topics WHERE id = ?", (new.camera,)).fetchone()
+    row = [changes.get(column, value) for column, value in zip(columns, camera, strict=True)]
+    _insert(database, "topics", columns, [row])
+
+
+def _add_definition(database: sqlite3.Connection, message_type: MessageType) -> None:
+    """Unless it is there already, or the database keeps no definitions, as before Iron."""
+    table = "message_definitions"
+    if not _columns_of(database, table):
+        return
+    if database.execute(f"SELECT 1 FROM {table} WHERE topic_type = ?", (message_type.name,)).fetchone():
+        return
+    row = {
+        "topic_type": message_type.name,
+        "encoding": message_type.definition_encoding,
+        "encoded_message_definition": message_type.definition.decode(errors="replace"),
+        "type_description_hash": message_type.digest,
+    }
+    _insert(database, table, list(row), [list(row.values())])
 
 
 def _rows(database: sqlite3.Connection, columns: str, first: int, last: int) -> Iterator[Any]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
@@ -15,8 +15,6 @@ from runtime.errors import printable
 
 BLOCK_BYTES = 1 << 20
 CUT_SHORT = "the file is cut short, or its index is damaged"
-#: Takes records as they were read, and then messages for the siblings of their channels.
-Write = Callable[[Sequence[Any], Sequence[Message]], None]
 
 
 class Channel(NamedTuple):
@@ -25,6 +23,32 @@ class Channel(NamedTuple):
     #: How its messages are serialised: cdr, ros1, protobuf and so on.
     encoding: str
     definition: bytes
+
+
+class MessageType(NamedTuple):
+    """All that the kinds of recording store of a type."""
+
+    name: str
+    encoding: str
+    definition: bytes
+    #: The language of the definition: ros2msg, ros1msg or protobuf.
+    definition_encoding: str
+    #: The type hash of ROS 2, or the MD5 sum of ROS 1.
+    digest: str
+
+
+class NewChannel(NamedTuple):
+    """A channel that a copy gains."""
+
+    topic: str
+    #: The number of the camera's channel that it belongs to.
+    camera: int
+    #: None if it has the camera's type and settings.
+    own_type: MessageType | None = None
+
+
+#: Takes records as they were read, and then messages for the new channels.
+Write = Callable[[Sequence[Any], Sequence[tuple[NewChannel, Message]]], None]
 
 
 class Block(NamedTuple):
@@ -51,8 +75,8 @@ class Storage:
         """Its messages, and whatever else a copy must hold. It notes any channel that it meets."""
         raise NotImplementedError
 
-    def copy_to(self, target: Path, siblings: Mapping[int, str]) -> AbstractContextManager[Write]:
-        """A file of the same kind, where these channels have siblings on these topics. It is sound once closed."""
+    def copy_to(self, target: Path, new_channels: Collection[NewChannel]) -> AbstractContextManager[Write]:
+        """A file of the same kind, with these channels besides its own. It is sound once closed."""
         raise NotImplementedError
 
     def read(self, block: Block) -> tuple[list[Any], str | None]:

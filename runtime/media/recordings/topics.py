@@ -9,6 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
+from runtime.bundle.formats import Formats
 from runtime.errors import FrameError, printable
 from runtime.frames import Size
 from runtime.media.interface import MediaFile
@@ -94,7 +95,7 @@ def _survey_all(path: Path) -> dict[str, _Topic]:
 def _survey(path: Path, found: dict[str, _Topic]) -> None:
     """Adds each image topic, by the first of its pictures that can be decoded."""
     storage, refusals = open_storage(path), Counter[str]()
-    cameras, channels, faults = Cameras(storage), picture_channels(storage), list(storage.faults)
+    cameras, channels, faults = Cameras(), picture_channels(storage), list(storage.faults)
     undecided = {topic for topic in channels.values() if topic not in found or found[topic].rank is None}
     for block in storage.blocks:
         if not any(block.counts.get(number) for number, topic in channels.items() if topic in undecided):
@@ -102,10 +103,11 @@ def _survey(path: Path, found: dict[str, _Topic]) -> None:
         records, damage = storage.read(block)
         faults += [damage] if damage else []
         for message in messages_in(records):
-            if (topic := channels.get(message.channel_id, "")) not in undecided:
+            topic = channels.get(message.channel_id, "")
+            if topic not in undecided:
                 continue
             try:
-                pictures = cameras.take(message)
+                pictures = cameras.take(RecordedPicture(storage.channels[message.channel_id], message))
                 found[topic] = _describe(cameras, pictures[0]) if pictures else _Topic("video with no key frame")
             except FrameError as error:
                 found[topic] = _Topic(str(error))
@@ -119,9 +121,13 @@ def _survey(path: Path, found: dict[str, _Topic]) -> None:
 
 def _describe(cameras: Cameras, picture: RecordedPicture) -> _Topic:
     """Colour ranks before grey. A video, or an array that OpenCV did not name, is often a copy of another topic."""
+    is_video = bool(picture.video_codec)
     try:
-        size, is_video = Size.of(cameras.frame(picture).frame), bool(picture.video_codec)
-        is_grey = not is_video and not picture.decode()[2]
+        if is_video:
+            size, is_grey = Size.of(cameras.frame(picture).frame), False
+        else:
+            pixel_format, pixels, in_colour = picture.decode()
+            size, is_grey = Formats(pixel_format).size_of_input(pixels.shape), not in_colour
     except FrameError:
         return _Topic(f"{picture.encoding}, which cannot be restored")
     is_second_best = is_video or picture.encoding.lower().startswith("8uc")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from fractions import Fraction
 from typing import Any
@@ -20,13 +21,15 @@ _MOST_DELAYED, _NOMINAL_RATE = 32, Fraction(30)
 
 
 class VideoTopic:
-    def __init__(self, first: RecordedPicture) -> None:
+    def __init__(self, first: RecordedPicture, on_undecoded: Callable[[RecordedPicture], object]) -> None:
         if "bayer" in first.encoding:
             raise FrameError(f"it is a mosaic packed as video ({first.encoding})")
         self._decoder: Any = av.CodecContext.create(str(first.video_codec), "r")
         self._keeps_codec = first.video_codec in ("h264", "hevc")
         self._encoder = Encoder("libx265" if first.video_codec == "hevc" else "libx264", _NOMINAL_RATE, at_once=True)
+        #: The messages whose frames have not come out of the decoder, by their place in the topic.
         self._waiting: dict[int, RecordedPicture] = {}
+        self._on_undecoded = on_undecoded
         self._needs_key_frame, self._last_time = True, 0
         #: Messages taken and pictures given; and, of the difference, the messages before the first picture.
         self.messages = self.pictures = self.before_first_picture = 0
@@ -36,10 +39,11 @@ class VideoTopic:
         packet = None
         if picture is not None:
             if not len(picture.fields.data):  # An empty packet would end the stream.
+                self._on_undecoded(picture)
                 return []
             packet = av.Packet(bytes(picture.fields.data))
             packet.pts, self._waiting[self.messages] = self.messages, picture
-            self._waiting.pop(self.messages - _MOST_DELAYED, None)
+            self._give_up(self.messages - _MOST_DELAYED)
             self.messages += 1
         try:
             frames = self._decoder.decode(packet)
@@ -48,13 +52,22 @@ class VideoTopic:
         ready = []
         for frame in frames:
             self._needs_key_frame = frame.is_corrupt or (self._needs_key_frame and not frame.key_frame)
-            if not self._needs_key_frame and frame.pts in self._waiting:
+            if self._needs_key_frame:
+                self._give_up(frame.pts)
+            elif frame.pts in self._waiting:
                 ready.append(self._waiting.pop(frame.pts))
                 ready[-1].video_frame = frame
+        if picture is None:
+            for place in list(self._waiting):
+                self._give_up(place)
         if ready and not self.pictures:
             self.before_first_picture = ready[0].video_frame.pts
         self.pictures += len(ready)
         return ready
+
+    def _give_up(self, place: int) -> None:
+        if place in self._waiting:
+            self._on_undecoded(self._waiting.pop(place))
 
     def note_a_gap(self) -> None:
         """Frames that lean on lost ones would be false."""

@@ -68,7 +68,8 @@ def test_a_file_by_itself_gives_a_file(kind, restore, tmp_path):
 @pytest.mark.parametrize(("kind", "compressed"), [*((x, False) for x in KINDS), ("bag", True), ("mcap", True)])
 def test_a_recording_that_was_cut_short_keeps_what_it_has(kind, compressed, restore, tmp_path):
     whole = file_of(write_recording(tmp_path / "drive", kind, frames=20, compressed=compressed), kind)
-    (source := tmp_path / f"cut.{kind}").write_bytes(whole.read_bytes()[: whole.stat().st_size * 2 // 3])
+    source = tmp_path / f"cut.{kind}"
+    source.write_bytes(whole.read_bytes()[: whole.stat().st_size * 2 // 3])
     with pytest.raises(FrameError, match="cut short"):
         restore(source)
     kept, expected = read_recording(tmp_path / "out" / f"cut.partial.{kind}"), originals(read_recording(whole))
@@ -88,7 +89,7 @@ def test_a_database_of_humble_with_its_last_messages_in_the_log(restore, tmp_pat
             shutil.copy(f"{path}{suffix}", tmp_path / f"crashed.db3{suffix}")
     with closing(sqlite3.connect(restore(tmp_path / "crashed.db3"))) as database:
         counts = database.execute("SELECT name, count(*) FROM messages JOIN topics ON topic_id = topics.id GROUP BY 1")
-        assert dict(counts) == dict.fromkeys([*drive(0), RESTORED], 16)
+        assert dict(counts) == dict.fromkeys([*drive(0), RESTORED, f"{RESTORED}/status"], 16)
 
 
 def two_cameras(index):
@@ -105,7 +106,7 @@ def test_an_unclear_choice_lists_the_topics(restore, tmp_path):
         with pytest.raises(FrameError, match=f"no pictures on {topic}"):
             open_frames(source, topics=[CAMERA, topic])
     both = read_recording(restore(source, "--topic", "rear/image_raw", "--topic", "/ir"))
-    assert {x: both[x][0][2].encoding for x in both if "restored" in x} == {
+    assert {x: both[x][0][2].encoding for x in both if x.endswith("restored")} == {
         "/rear/image_raw_restored": "rgb8",
         "/ir_restored": "mono8",
     }
@@ -118,7 +119,8 @@ def test_an_unclear_choice_lists_the_topics(restore, tmp_path):
 
 
 def compressed_image(pixels, codec, format):
-    Image.fromarray(pixels).save(file := BytesIO(), codec, quality=100)
+    file = BytesIO()
+    Image.fromarray(pixels).save(file, codec, quality=100)
     return COMPRESSED, {"format": format, "data": np.frombuffer(file.getvalue(), np.uint8)}
 
 
@@ -225,7 +227,8 @@ def test_each_file_of_a_split_recording_is_restored_and_resumed_by_itself(red_ha
     metadata.write_text(metadata.read_text().replace("  - drive.mcap\n", "  - drive.mcap\n  - later.mcap\n"))
     arguments = "runtime.restore", red_halver(), source, "--out", tmp_path / "out"
     assert "3 restored" in run_main(*arguments)
-    (result := tmp_path / "out" / "drive" / "later.mcap").unlink()
+    result = tmp_path / "out" / "drive" / "later.mcap"
+    result.unlink()
     assert "1 restored, 2 already done" in run_main(*arguments)
     assert len(read_recording(result)["/status"]) == len(open_frames(result.parent, topics=[RESTORED])) == 8
 
@@ -257,11 +260,13 @@ def test_a_build_takes_its_frames_and_size_from_one(tmp_path):
     bundle = export.build_bundle(
         halve_red(), tmp_path / "b", frames=source, topic=[CAMERA], target="cpu", gate_frames=1
     )
-    assert (graph := bundle.manifest.graphs[0]).size == (64, 48) and graph.private_frames
+    graph = bundle.manifest.graphs[0]
+    assert graph.size == (64, 48) and graph.private_frames
 
 
 @pytest.mark.parametrize("name", ["raw.bag", "raw-mcap", "compressed.bag", "compressed-mcap"])
 def test_a_robots_own_recordings(name, restore):
-    before = read_recording(source := shared(f"data/recordings/{name}"))
+    source = shared(f"data/recordings/{name}")
+    before = read_recording(source)
     after = read_recording(restore(source, "--fit", "resize"))
-    assert originals(after) == originals(before) and len(after) == len(before) + 1
+    assert originals(after) == originals(before) and len(after) == len(before) + 2

@@ -22,6 +22,7 @@ from tests.helpers import command, noise, red_halved, refusal
 from tests.recordings import RAW, definition_of, image, read_recording, serialised, write_recording
 
 CAMERA, RESTORED = "/front/image_raw", "/front/image_raw_restored"
+STATUS = f"{RESTORED}/status"
 HASH = {"topic_type_hash": "RIHS01_" + "ab" * 32, "offered_qos_profiles": ""}
 PRIVATE_RECORD = struct.pack("<BQ", 0x90, 6) + b"vendor"
 
@@ -89,7 +90,7 @@ def test_an_mcap_keeps_every_record(options, restore, tmp_path):
     source = write_mcap(tmp_path / "a.mcap", extras, padding=bytes(9), **options)
     before, after = everything_in(source), everything_in(restore(source))
     new = [x for x in after["messages"] if x[1].topic == RESTORED]
-    after["messages"] = [x for x in after["messages"] if x not in new]
+    after["messages"] = [x for x in after["messages"] if x[1].topic not in (RESTORED, STATUS)]
     assert after == before and len(before["messages"]) == 13 and before["attachments"] and before["metadata"]
     stamps = [(x.log_time, x.publish_time, x.sequence, channel.metadata) for _, channel, x in new]
     assert stamps == [(1000 * index + 500, 1000 * index, 70 + index, HASH) for index in range(8)]
@@ -146,7 +147,7 @@ def test_a_folder_with_a_damaged_file_opens_with_true_counts(restore, tmp_path):
         restore(source)
     assert restored_seeds(tmp_path / "out" / "drive") == [0, 1, 4, 5, 6, 7]
     with Reader(tmp_path / "out" / "drive") as result:
-        assert result.message_count == 4 * 6
+        assert result.message_count == 5 * 6
 
 
 _READ_IN_ROS = """
@@ -157,28 +158,49 @@ with rosbag.Bag(sys.argv[1]) as bag:
 """
 
 
-def in_ros(*arguments):
-    return subprocess.run(["/usr/bin/python3", "-I", *map(str, arguments)], capture_output=True, text=True)
+@pytest.fixture(scope="module")
+def in_ros():
+    def run(*arguments):
+        return subprocess.run(["/usr/bin/python3", "-I", *map(str, arguments)], capture_output=True, text=True)
+
+    if not os.access("/usr/bin/python3", os.X_OK) or run("-c", "import rosbag, roslz4").returncode:
+        assert "CI" not in os.environ
+        pytest.skip("Debian's python3-rosbag and python3-roslz4 are not installed")
+    return run
 
 
 @pytest.mark.parametrize("compressed", [False, True])
-def test_ros_itself_reads_a_bags_result(compressed, restore, tmp_path):
-    if not os.access("/usr/bin/python3", os.X_OK) or in_ros("-c", "import rosbag, roslz4").returncode:
-        assert "CI" not in os.environ
-        pytest.skip("Debian's python3-rosbag and python3-roslz4 are not installed")
+def test_ros_itself_reads_a_bags_result(compressed, in_ros, restore, tmp_path):
     source = write_recording(tmp_path / "drive", "bag", frames=70, compressed=compressed)
     before, after = (json.loads(in_ros("-c", _READ_IN_ROS, path).stdout) for path in (source, restore(source)))
-    assert sorted(x for x in after if x[0] != RESTORED) == sorted(before)
-    assert sum(x[0] == RESTORED for x in after) == 70
+    assert sorted(x for x in after if x[0] not in (RESTORED, STATUS)) == sorted(before)
+    assert sum(x[0] == RESTORED for x in after) == sum(x[0] == STATUS for x in after) == 70
+
+
+_READ_STATUSES_IN_ROS = """
+import json, sys, rosbag
+with rosbag.Bag(sys.argv[1]) as bag:
+    arrays = [array for _, array, _ in bag.read_messages(sys.argv[2])]
+    print(json.dumps([[x._type, x._md5sum, x.header.seq, x.header.stamp.secs, x.status[0].message] for x in arrays]))
+"""
+
+
+def test_ros_itself_decodes_a_bags_statuses(in_ros, restore, tmp_path):
+    result = in_ros("-c", _READ_STATUSES_IN_ROS, restore(write_recording(tmp_path / "drive", "bag")), STATUS)
+    known_as = ["diagnostic_msgs/DiagnosticArray", "60810da900de1dd6ddd437c3503511da"]
+    assert json.loads(result.stdout) == [[*known_as, index, 100 + index, "restored"] for index in range(8)]
+    assert not result.stderr  # It warns of a sum that is not the definition's.
 
 
 def test_a_bag_keeps_its_connections_headers(restore, tmp_path):
-    with rosbag1.Writer(source := tmp_path / "a.bag") as writer:
+    source = tmp_path / "a.bag"
+    with rosbag1.Writer(source) as writer:
         camera = writer.add_connection(CAMERA, RAW, msgdef="", md5sum="*", callerid="/driver", latching=1)
         writer.write(camera, 5, serialised(*image(noise()), 0, is_ros1=True))
     source.write_bytes(source.read_bytes().replace(b"callerid=", b"own_name="))
-    with rosbag1.Reader(result := restore(source)) as reader:
-        assert [(x.topic, x.ext.latching) for x in reader.connections] == [(CAMERA, 1), (RESTORED, 1)]
+    result = restore(source)
+    with rosbag1.Reader(result) as reader:
+        assert [(x.topic, x.ext.latching) for x in reader.connections] == [(CAMERA, 1), (RESTORED, 1), (STATUS, None)]
     assert result.read_bytes().count(b"own_name=/driver") == 4
 
 
@@ -202,7 +224,8 @@ def statements(path):
 
 
 def test_a_database_keeps_every_table_column_and_row(restore, tmp_path):
-    with closing(sqlite3.connect(source := database(tmp_path))) as connection:
+    source = database(tmp_path)
+    with closing(sqlite3.connect(source)) as connection:
         connection.executescript(
             """INSERT INTO message_definitions VALUES (9, 'a/msg/B', 'ros2idl', 'struct B {};', 'RIHS01_0');
             ALTER TABLE messages ADD COLUMN sent INTEGER; UPDATE messages SET sent = id + 7;
@@ -210,11 +233,13 @@ def test_a_database_keeps_every_table_column_and_row(restore, tmp_path):
             CREATE VIEW recent AS SELECT * FROM messages"""
         )
     before, after = statements(source), statements(restore(source))
-    assert before < after and len(after - before) == 1 + 8
+    # Two topics, their messages, and the definition of a status.
+    assert before < after and len(after - before) == 2 + 2 * 8 + 1
 
 
 def test_a_damaged_page_costs_a_database_only_its_rows(restore, tmp_path):
-    content = (source := database(tmp_path, frames=40)).read_bytes()
+    source = database(tmp_path, frames=40)
+    content = source.read_bytes()
     page = content.index(b"frame 20") // 4096 * 4096
     source.write_bytes(content[:page] + bytes(4096) + content[page + 4096 :])
     with pytest.raises(FrameError, match="damaged"):
@@ -223,16 +248,18 @@ def test_a_damaged_page_costs_a_database_only_its_rows(restore, tmp_path):
 
 
 def test_a_database_that_has_lost_the_end_of_its_metadata_keeps_its_messages(restore, tmp_path):
-    with closing(sqlite3.connect(source := database(tmp_path), isolation_level=None)) as connection:
+    source = database(tmp_path)
+    with closing(sqlite3.connect(source, isolation_level=None)) as connection:
         connection.execute("INSERT INTO metadata VALUES (NULL, 9, ?)", ("#" * 20_000,))
     os.truncate(source, source.stat().st_size - 8192)
     with pytest.raises(FrameError, match="its table metadata is damaged"):
         restore(source)
-    assert sum('INTO "messages"' in x for x in statements(tmp_path / "out" / "a.partial.db3")) == 4 * 8
+    assert sum('INTO "messages"' in x for x in statements(tmp_path / "out" / "a.partial.db3")) == 5 * 8
 
 
 def test_a_log_that_has_grown_is_restored_anew_even_through_a_link(restore, tmp_path):
-    (link := tmp_path / "link.db3").symlink_to(source := database(tmp_path))
+    source, link = database(tmp_path), tmp_path / "link.db3"
+    link.symlink_to(source)
     with closing(sqlite3.connect(source, isolation_level=None)) as recorder:
         recorder.execute("PRAGMA journal_mode = WAL")
         for times in (1, 2, 4):

@@ -1,18 +1,19 @@
 """Recordings whose cameras are H.264 or H.265."""
 
+from collections import defaultdict
 from fractions import Fraction
 
 import av
 import numpy as np
 import pytest
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, timestamp_pb2
 from mcap.reader import make_reader
 from mcap.writer import Writer
 
 from runtime import FrameError
 from runtime.media.sources import open_frames
 from tests.helpers import red_halved
-from tests.recordings import COMPRESSED, FFMPEG, FOXGLOVE, image, read_recording, write_recording
+from tests.recordings import COMPRESSED, FFMPEG, FOXGLOVE, image, read_recording, said_by, statuses_of, write_recording
 from tests.videos import encode, picture
 
 TOPIC, RESTORED = "/front/image_raw/ffmpeg", "/front/image_raw_restored/ffmpeg"
@@ -67,6 +68,8 @@ def test_a_video_topic_gains_a_sibling_of_its_own_kind(kind, message_type, encod
     assert_restored(restored[15:], codec, range(15, 20))
     for (time, _, old), (new_time, _, new) in zip(after[TOPIC], after[RESTORED], strict=True):
         assert time == new_time and repr({**vars(old), "data": 0}) == repr({**vars(new), "data": 0})
+    headers = [(x.header.stamp.sec, x.header.stamp.nanosec, x.header.frame_id) for *_, x in after[f"{RESTORED}/status"]]
+    assert headers == [(100 + index, 5, "lens") for index in range(20)]
 
 
 def test_frames_out_of_order_keep_their_own_stamps(restore, tmp_path):
@@ -79,7 +82,10 @@ def test_frames_out_of_order_keep_their_own_stamps(restore, tmp_path):
 @pytest.mark.parametrize("codec", ["libx264", "libx265"])
 def test_a_start_between_key_frames_is_named(codec, restore, tmp_path, caplog):
     source = recording(tmp_path / "drive", "mcap", FFMPEG, codec, packets_of(codec)[2:])
-    assert [message.pts for _, _, message in read_recording(restore(source))[RESTORED]] == list(range(5, 20))
+    after = read_recording(restore(source))
+    assert [message.pts for _, _, message in after[RESTORED]] == list(range(5, 20))
+    assert [said["status"] for said in statuses_of(after, RESTORED)] == ["refused"] * 3 + ["restored"] * 15
+    assert [repr(x.header) for _, _, x in after[f"{RESTORED}/status"]] == [repr(x.header) for _, _, x in after[TOPIC]]
     assert f"the first 3 messages of {TOPIC} come before any key frame" in caplog.text
     colours = [item.frame[32, 40] for item in open_frames(source).read([0, 9, 17])]
     np.testing.assert_allclose(colours, [picture(3 * index)[32, 40] for index in (5, 11, 19)], atol=5)
@@ -88,8 +94,9 @@ def test_a_start_between_key_frames_is_named(codec, restore, tmp_path, caplog):
 def test_frames_that_lean_on_a_damaged_chunk_are_not_given_out(restore, tmp_path):
     packets = packets_of("libx264")
     path = recording(tmp_path / "drive", "mcap", FFMPEG, "h264", packets) / "drive.mcap"
+    source = tmp_path / "a.mcap"
     with path.open("rb") as file:
-        reader, copy = make_reader(file), Writer(str(source := tmp_path / "a.mcap"), chunk_size=1)
+        reader, copy = make_reader(file), Writer(str(source), chunk_size=1)
         copy.start("ros2")
         for number, (schema, _, x) in enumerate(reader.iter_messages()):
             if not number:
@@ -101,8 +108,15 @@ def test_frames_that_lean_on_a_damaged_chunk_are_not_given_out(restore, tmp_path
         file.write(bytes(range(16)))
     with pytest.raises(FrameError, match=f"damaged.*3 messages of {TOPIC} give no sound picture"):
         restore(source)
-    restored = [message for _, _, message in read_recording(tmp_path / "out" / "a.partial.mcap")[RESTORED]]
-    assert_restored(restored, "h264", [*range(6), *range(10, 20)])
+    after = read_recording(tmp_path / "out" / "a.partial.mcap")
+    assert_restored([message for _, _, message in after[RESTORED]], "h264", [*range(6), *range(10, 20)])
+    statuses = [said["status"] for said in statuses_of(after, RESTORED)]
+    assert statuses == ["restored"] * 6 + ["refused"] * 3 + ["restored"] * 10
+
+
+def protobuf_class(name, definition):
+    files = descriptor_pb2.FileDescriptorSet.FromString(definition).file
+    return message_factory.GetMessages(files, descriptor_pool.DescriptorPool())[name]
 
 
 def test_foxgloves_own_protobuf(restore, tmp_path):
@@ -110,20 +124,33 @@ def test_foxgloves_own_protobuf(restore, tmp_path):
     fields, kinds = schema.message_type.add(name="CompressedVideo").field, descriptor_pb2.FieldDescriptorProto
     for number, name in enumerate(["frame_id", "data", "format"], 2):
         fields.add(name=name, number=number, type=kinds.TYPE_BYTES if name == "data" else kinds.TYPE_STRING)
-    video = message_factory.GetMessages([schema], descriptor_pool.DescriptorPool())[name := "foxglove.CompressedVideo"]
-    writer = Writer(str(source := tmp_path / "a.mcap"))
+    fields.add(name="timestamp", number=1, type=kinds.TYPE_MESSAGE, type_name=".google.protobuf.Timestamp")
+    schema.dependency.append(timestamp_pb2.DESCRIPTOR.name)
+    files = descriptor_pb2.FileDescriptorSet(file=[schema])
+    timestamp_pb2.DESCRIPTOR.CopyToProto(files.file.add())
+    name, definition, source = "foxglove.CompressedVideo", files.SerializeToString(), tmp_path / "a.mcap"
+    writer = Writer(str(source))
     writer.start()
-    definition = descriptor_pb2.FileDescriptorSet(file=[schema]).SerializeToString()
     channel = writer.register_channel(TOPIC, "protobuf", writer.register_schema(name, "protobuf", definition))
     for time, packet in enumerate(packets_of("libx264")):
-        writer.add_message(
-            channel, time, video(frame_id="lens", data=bytes(packet), format="h264").SerializeToString(), 0
-        )
+        stamp = {"seconds": 100 + time, "nanos": 5}
+        video = protobuf_class(name, definition)(timestamp=stamp, frame_id="lens", data=bytes(packet), format="h264")
+        writer.add_message(channel, time, video.SerializeToString(), 0)
     writer.finish()
+    after = defaultdict(list)
     with restore(source).open("rb") as file:
-        restored = [video.FromString(x.data) for _, _, x in make_reader(file).iter_messages([RESTORED])]
-    assert_restored(restored, "h264", range(20))
-    assert {(x.frame_id, x.format) for x in restored} == {("lens", "h264")}
+        for schema, channel, message in make_reader(file).iter_messages():
+            assert schema.encoding == channel.message_encoding == "protobuf"
+            after[channel.topic].append(protobuf_class(schema.name, schema.data).FromString(message.data))
+    assert_restored(after[RESTORED], "h264", range(20))
+    assert {(x.frame_id, x.format) for x in after[RESTORED]} == {("lens", "h264")}
+    arrays = after[f"{RESTORED}/status"]
+    assert arrays[0].DESCRIPTOR.full_name == "ros.diagnostic_msgs.DiagnosticArray"
+    assert [(said["status"], said["index"]) for said in map(said_by, arrays)] == [
+        ("restored", str(x)) for x in range(20)
+    ]
+    headers = [(x.header.stamp.seconds, x.header.stamp.nanos, x.header.frame_id) for x in arrays]
+    assert headers == [(100 + index, 5, "lens") for index in range(20)]
 
 
 def test_images_are_taken_before_a_video_of_them(tmp_path, caplog):
