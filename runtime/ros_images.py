@@ -1,4 +1,4 @@
-"""The pixels of a sensor_msgs/Image, from rclpy or from a recording."""
+"""The pixels and the time of a sensor_msgs/Image, from rclpy or from a recording."""
 
 from __future__ import annotations
 
@@ -50,6 +50,11 @@ def pixels_of(image: Any) -> tuple[str, Frame]:
         luma, chroma = np.split(pixels, [rows * 2 // 3])
         pixels = np.vstack([luma, chroma[:, np.arange(row_bytes) ^ 1]]) if row_bytes % 2 == 0 else pixels
     return name, pixels if depth == 1 else pixels.reshape(rows, image.width, depth)
+
+
+def stamp_seconds(stamp: Any) -> float | None:
+    """None for a stamp of zero, which is what a driver that sets none leaves."""
+    return stamp.sec + stamp.nanosec / 1e9 or None
 
 
 def restored_topic(topic: str) -> str:

@@ -16,7 +16,7 @@ from runtime.frames import Frame
 from runtime.media.interface import explained
 from runtime.media.recordings.messages import header_of, parse, serialise
 from runtime.media.recordings.storage import Channel
-from runtime.ros_images import ENCODINGS, pixels_of
+from runtime.ros_images import ENCODINGS, pixels_of, stamp_seconds
 
 #: FFmpeg's decoder for each of the names that messages give a codec or its encoder, such as libx264 or hevc_nvenc.
 _VIDEO_CODECS = {"h264": r"264|^avc", "hevc": r"265|hevc", "vp9": r"vp9", "libdav1d": r"av1"}
@@ -35,6 +35,11 @@ class RecordedPicture:
         self.video_codec = next((codec for codec, names in _VIDEO_CODECS.items() if re.search(names, named)), None)
         #: PyAV's, once the topic's decoder has given it.
         self.video_frame: Any = None
+
+    @property
+    def seconds(self) -> float:
+        """When it was taken, by its stamp; or, if that is zero, when it was recorded."""
+        return stamp_seconds(self.header) or self.message.log_time / 1e9
 
     def decode(self) -> tuple[InputFormat, Frame, bool]:
         """Its pixel format and its pixels, and whether it is in colour."""

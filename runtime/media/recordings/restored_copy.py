@@ -14,7 +14,7 @@ from mcap.records import Message
 
 from runtime.errors import FairweatherError, FrameError
 from runtime.frames import Picture
-from runtime.media.interface import Change, Incomplete, progress_through
+from runtime.media.interface import Change, Incomplete, Turn, progress_through
 from runtime.media.overlap import overlapped
 from runtime.media.recordings.cameras import Cameras, chosen_channels
 from runtime.media.recordings.messages import Header
@@ -34,8 +34,9 @@ class _Frame:
     message: Message
     #: Empty if the message cannot be read.
     header: Header
-    #: None if there is nothing to restore.
+    #: Both are None if there is nothing to restore.
     picture: RecordedPicture | None = None
+    turn: Turn | None = None
     #: An image's result is its new message's data. A video's is pixels, which must be encoded in order.
     restored_data: bytes | None = None
     restored_pixels: Picture | None = None
@@ -53,7 +54,7 @@ class _Step(NamedTuple):
 
 class RestoredCopy:
     def __init__(self, storage: Storage, topics: Sequence[str], change: Change) -> None:
-        self._storage, self._change = storage, change
+        self._storage = storage
         self._undecoded: list[RecordedPicture] = []
         self._cameras = Cameras(on_undecoded=self._undecoded.append)
         self._channels, self._blocks = chosen_channels(storage, topics)
@@ -61,6 +62,7 @@ class RestoredCopy:
         for name in (*map(restored_topic, topics), *map(status_topic, topics)):
             if name in present:
                 raise FrameError(f"it has {name} already; restore the recording that it was made from")
+        self._tracks = {topic: change.track(topic) for topic in topics}
         #: By the camera's channel.
         self._picture_channels: dict[int, NewChannel] = {}
         self._status_channels: dict[int, NewChannel] = {}
@@ -133,19 +135,23 @@ class RestoredCopy:
     def _frames_of(self, ready: Sequence[RecordedPicture]) -> list[_Frame]:
         frames = [_Frame(picture.message, picture.header, is_undecoded=True) for picture in self._undecoded]
         self._undecoded.clear()
-        return frames + [_Frame(picture.message, picture.header, picture) for picture in ready]
+        for picture in ready:
+            turn = self._tracks[picture.channel.topic].turn(picture.seconds)
+            frames.append(_Frame(picture.message, picture.header, picture, turn))
+        return frames
 
     def _restore(self, step: _Step) -> _Step:
         frame = step.frame
-        if frame is None or frame.picture is None:
+        if frame is None or frame.picture is None or frame.turn is None:
             return step
         picture = frame.picture
         try:
-            if picture.video_codec:
-                frame.restored_pixels = self._change(self._cameras.videos[picture.channel.topic].pixels(picture))
-            else:
-                pixel_format, pixels, in_colour = picture.decode()
-                frame.restored_data = picture.with_frame(self._change(pixels, pixel_format), in_colour)
+            with frame.turn as turn:  # Leaving it lets the camera's later frames go on, even if this one fails.
+                if picture.video_codec:
+                    frame.restored_pixels = turn(self._cameras.videos[picture.channel.topic].pixels(picture))
+                else:
+                    pixel_format, pixels, in_colour = picture.decode()
+                    frame.restored_data = picture.with_frame(turn(pixels, pixel_format), in_colour)
         except FairweatherError as error:
             frame.error = error
         return step
@@ -185,9 +191,9 @@ class RestoredCopy:
             return refusal_report(topic, str(frame.error))
         index = self._next_index[topic]
         self._next_index[topic] += 1
-        if frame.error:
+        if frame.error or frame.turn is None:
             return frame_report(topic, "error", index, detail=str(frame.error))
-        return frame_report(topic, "restored", index)
+        return frame_report(topic, frame.turn.status, index, frame.turn.change)
 
     def _account(self) -> tuple[list[str], list[str]]:
         """Why the copy is not whole, and what else there is to say."""

@@ -19,16 +19,16 @@ from tests.videos import encode, picture
 TOPIC, RESTORED = "/front/image_raw/ffmpeg", "/front/image_raw_restored/ffmpeg"
 
 
-def packets_of(codec, b_frames=0):
+def packets_of(codec, b_frames=0, frames=None):
     """Twenty frames, with a key frame every five."""
     encoder = av.CodecContext.create(codec, "w")
     encoder.width, encoder.height, encoder.pix_fmt, encoder.time_base = 64, 48, "yuv420p", Fraction(1, 25)
     own = f"keyint=5:min-keyint=5:scenecut=0:open-gop=0:bframes={b_frames}:b-adapt=0:qp=4"
     encoder.options = {f"{codec[3:]}-params": own + ":log-level=none" * (codec == "libx265")}
-    return encode(encoder, [picture(3 * index) for index in range(20)])
+    return encode(encoder, frames or [picture(3 * index) for index in range(20)])
 
 
-def recording(path, kind, message_type, encoding, packets):
+def recording(path, kind, message_type, encoding, packets, **options):
     def messages(index):
         packet = packets[index]
         fields = {"format": encoding}
@@ -37,7 +37,7 @@ def recording(path, kind, message_type, encoding, packets):
             fields["flags"] = int(packet.is_keyframe)
         return {TOPIC: (message_type, {"data": np.frombuffer(bytes(packet), np.uint8), **fields})}
 
-    return write_recording(path, kind, messages, len(packets))
+    return write_recording(path, kind, messages, len(packets), **options)
 
 
 def assert_restored(messages, codec, indices):

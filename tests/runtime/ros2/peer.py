@@ -55,19 +55,24 @@ def plain(colour):
     return np.full((48, 64, 3), colour, np.uint8)
 
 
+def said_by(array):
+    (status,) = array.status
+    return {"status": status.message, "level": ord(status.level), **{pair.key: pair.value for pair in status.values}}
+
+
 class Peer:
     """Two cameras, and a subscriber to all that the node publishes."""
 
-    def __init__(self, image_qos=BEST_EFFORT):
+    def __init__(self, image_qos=BEST_EFFORT, camera_qos=BEST_EFFORT):
         if not rclpy.ok():
             rclpy.init()
         self.node, self.heard = rclpy.create_node("peer"), defaultdict(list)
-        self.cameras = {topic: self.node.create_publisher(Image, topic, BEST_EFFORT) for topic in (FRONT, REAR)}
+        self.cameras = {topic: self.node.create_publisher(Image, topic, camera_qos) for topic in (FRONT, REAR)}
         self.listen(DiagnosticArray, "/diagnostics", DEFAULT_QOS)
         for topic in self.cameras:
             self.listen(Image, f"{topic}_restored", image_qos)
             self.listen(DiagnosticArray, f"{topic}_restored/status", DEFAULT_QOS)
-        self._served_by = None
+        self._served_by = self.last_result = None
 
     def listen(self, kind, topic, qos):
         self.node.create_subscription(kind, topic, self.heard[topic].append, qos)
@@ -99,13 +104,13 @@ class Peer:
         self.until(lambda: reports and (images or not gives_image))
         report = reports.pop()
         assert report.header == image.header
-        (status,) = report.status
-        seen = {"status": status.message, "level": ord(status.level), **{x.key: x.value for x in status.values}}
+        seen = said_by(report)
         if gives_image:
             result = images.pop()
             assert result.header == image.header
             seen["layout"] = [result.encoding, result.width, result.height, result.step]
-            seen["colours"] = np.unique(np.reshape(result.data, (-1, 3)), axis=0).tolist()
+            self.last_result = np.reshape(result.data, (result.height, result.width, 3))
+            seen["colours"] = np.unique(self.last_result.reshape(-1, 3), axis=0).tolist()
         return seen
 
     def diagnostics(self):

@@ -9,14 +9,17 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import rclpy
 from ament_index_python import get_package_prefix, get_package_share_path
+from diagnostic_msgs.msg import DiagnosticArray
 from rclpy.parameter import Parameter
 from rclpy.parameter_client import AsyncParameterClient
+from rclpy.serialization import deserialize_message
 from sensor_msgs.msg import Image
 from std_srvs.srv import Trigger
 
-from tests.runtime.ros2.peer import BEST_EFFORT, DEFAULT_QOS, FRONT, REAR, NodeProcess, Peer, image_of, plain
+from tests.runtime.ros2.peer import BEST_EFFORT, DEFAULT_QOS, FRONT, REAR, NodeProcess, Peer, image_of, plain, said_by
 
 BROWN = plain((120, 10, 20))
 
@@ -70,11 +73,47 @@ def freezing_subscriber():
 
 
 def overridden_qos(bundle):
-    peer = Peer()
-    peer.start(bundle, f"qos_overrides.{FRONT}_restored.publisher.reliability:=best_effort")
+    peer = Peer(camera_qos=DEFAULT_QOS)
+    peer.start(
+        bundle,
+        f"qos_overrides.{FRONT}_restored.publisher.reliability:=best_effort",
+        f"qos_overrides.{FRONT}.subscription.depth:=1",
+        f"qos_overrides.{FRONT}.subscription.reliability:=reliable",
+    )
     peer.until(lambda: all(peer.node.count_publishers(f"{topic}_restored") for topic in peer.cameras))
-    publishers = [peer.node.get_publishers_info_by_topic(f"{topic}_restored")[0] for topic in peer.cameras]
-    return [publisher.qos_profile.reliability.name for publisher in publishers]
+    ends = {
+        "in": [peer.node.get_subscriptions_info_by_topic(topic)[0] for topic in peer.cameras],
+        "out": [peer.node.get_publishers_info_by_topic(f"{topic}_restored")[0] for topic in peer.cameras],
+    }
+    return {name: [end.qos_profile.reliability.name for end in found] for name, found in ends.items()}
+
+
+def play(bundle, clip, *parameters):
+    """`clip` is an .npz of topics, stamps and frames. Each frame is answered before the next is shown."""
+    peer, said, results = Peer(), [], []
+    peer.start(bundle, *parameters)
+    with np.load(clip) as shown:
+        for topic, seconds, frame in zip(shown["topics"], shown["seconds"], shown["frames"], strict=True):
+            seen = peer.show(str(topic), frame, seconds=float(seconds))
+            said.append({key: value for key, value in seen.items() if key not in ("layout", "colours")})
+            results.append(peer.last_result)
+    np.save("results.npy", results)
+    peer.heard["/diagnostics"].clear()
+    peer.until(lambda: len(peer.heard["/diagnostics"]) > 1)
+    return {"said": said, "results": str(Path("results.npy").resolve()), "diagnostics": peer.diagnostics()}
+
+
+def stalled_network(bundle, *parameters):
+    """The network serves one frame, and hangs on the next."""
+    peer = Peer()
+    peer.start(bundle, "deadline:=1", *parameters, command=[sys.executable, "-m", "tests.runtime.ros2.stalling_node"])
+    return [peer.show(FRONT, BROWN, seconds=5 + number / 30) for number in range(8)]
+
+
+def decode_status(data):
+    """A recorded status, by ROS's own reader."""
+    array = deserialize_message(bytes.fromhex(data), DiagnosticArray)
+    return {"stamp": array.header.stamp.sec, "frame_id": array.header.frame_id, **said_by(array)}
 
 
 def _catches_sigterm(process):

@@ -59,6 +59,9 @@ def test_a_misspelt_parameter_is_named_and_ros_own_are_not(found):
     ("parameters", "message"),
     [
         ([], "error: the parameter bundle"),
+        (["bundle:={bundle}", "every:=0"], "error: the parameter every"),
+        (["bundle:={bundle}", "cameras:=[a,b]", "masks:=a.png"], "masks lists 1, and cameras 2"),
+        (["bundle:={bundle}", "masks:=a.png"], "the mask a.png cannot be read"),
         (["bundel:={bundle}"], "Did you mean bundle?"),
         (["bundle:={bundle}", "qos_overrides./image_raw_restored.publisher.reliability:=often"], "often"),
         (["bundle:={bundle}", "qos_overrides./image_raw_restored.publisher.depth:=deep"], "check qos_overrides"),
@@ -75,8 +78,11 @@ def test_both_kinds_of_subscriber_get_every_image_while_a_reliable_one_is_frozen
     assert found["statuses"] == {FRONT: ["restored"] * 200, REAR: ["restored"] * 200} and found["exit"] == 0
 
 
-def test_one_cameras_images_can_be_made_best_effort(in_ros, red_halver):
-    assert in_ros("overridden_qos", red_halver()) == ["BEST_EFFORT", "RELIABLE"]
+def test_one_cameras_qos_can_be_overridden(in_ros, red_halver):
+    assert in_ros("overridden_qos", red_halver()) == {
+        "in": ["RELIABLE", "BEST_EFFORT"],
+        "out": ["BEST_EFFORT", "RELIABLE"],
+    }
 
 
 def test_a_signal_ends_it_quietly_whenever_it_comes(in_ros, red_halver):
