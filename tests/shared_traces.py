@@ -11,7 +11,7 @@ from runtime.files import replacing
 
 
 class _Unknown(Exception):
-    """What this module computes cannot be told from looking at it."""
+    """The module holds something that `_described` cannot describe, so its trace is not shared."""
 
 
 def share_traces(folder, monkeypatch):
@@ -34,13 +34,17 @@ def share_traces(folder, monkeypatch):
 
 
 def _described(value):
-    """All that decides a trace: settings, weights, and where each method is written, since a test may replace one."""
+    """A description of all that decides a trace: settings, weights, and where each method is defined.
+
+    The methods are part of it because a test may replace one.
+    """
     if isinstance(value, torch.jit.ScriptModule):
         raise _Unknown
     if isinstance(value, torch.nn.Module):
         methods = [function.__code__ for _, function in inspect.getmembers(type(value), inspect.isfunction)]
         attributes = {name: content for name, content in vars(value).items() if name != "_modules"}
-        return type(value).__qualname__, [(x.co_filename, x.co_firstlineno) for x in methods], _described(attributes)
+        places = [(code.co_filename, code.co_firstlineno) for code in methods]
+        return type(value).__qualname__, places, _described(attributes)
     if isinstance(value, torch.Tensor):
         return value.dtype, value.shape, hashlib.sha256(value.detach().numpy().tobytes()).hexdigest()
     if isinstance(value, dict):
@@ -50,6 +54,6 @@ def _described(value):
     if inspect.isfunction(value) and value.__closure__ is None:
         code = value.__code__
         return code.co_filename, code.co_firstlineno, code.co_code, code.co_names, _described(code.co_consts)
-    if " at 0x" in repr(value) or "..." in repr(value):
+    if " at 0x" in repr(value) or "..." in repr(value):  # An address, or a repr that leaves something out.
         raise _Unknown
     return repr(value)

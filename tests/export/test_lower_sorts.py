@@ -26,7 +26,8 @@ def run(path, points=POINTS):
 @pytest.mark.parametrize(("dynamo", "opset"), [(False, 11), (True, 20)])
 def test_a_top_k_of_20000_then_builds_and_gives_the_same_points(dynamo, opset, tmp_path):
     source = to_onnx(Function(best_points), tmp_path / "a.onnx", example=POINTS, dynamo=dynamo, opset=opset)
-    run_main("export.lower_sorts", source, "--out", target := tmp_path / "b.onnx")
+    target = tmp_path / "b.onnx"
+    run_main("export.lower_sorts", source, "--out", target)
     np.testing.assert_array_equal(run(target), run(source))
     toolchain = choose_toolchain("rtx3090", "rtx")
     run_builder(target, tmp_path / "b.engine", toolchain)

@@ -27,13 +27,15 @@ def test_without_a_classic_engine_the_graph_is_served(red_halver, gpu, tmp_path)
     assert (config.name, config.platform, config.max_batch_size) == (model.name, "onnxruntime_onnx", 0)
     session = onnxruntime.InferenceSession(model / "1" / "model.onnx" / "model.onnx")
     stated = [(tensor.name, tensor.data_type, list(tensor.dims)) for tensor in (*config.input, *config.output)]
-    assert stated == [(x.name, TYPES[x.type], x.shape) for x in (*session.get_inputs(), *session.get_outputs())]
+    in_graph = [*session.get_inputs(), *session.get_outputs()]
+    assert stated == [(tensor.name, TYPES[tensor.type], tensor.shape) for tensor in in_graph]
 
 
 def test_a_classic_engine_is_served_as_it_is(red_halver, gpu, tmp_path):
     bundle = Bundle(gpu.with_engine(red_halver(), tmp_path, "classic"))
     write_repository(bundle, tmp_path / "models", "front")
-    config = read_config(model := tmp_path / "models" / "front_64x48")
+    model = tmp_path / "models" / "front_64x48"
+    config = read_config(model)
     assert config.platform == "tensorrt_plan" and config.cc_model_filenames == {"8.6": config.default_model_filename}
     assert (model / "1" / config.default_model_filename).read_bytes() == next(bundle.path.glob("*.engine")).read_bytes()
     with pytest.raises(FairweatherError, match="exists already"):

@@ -54,6 +54,7 @@ def test_an_int8_plan_that_fails_only_on_it_still_builds(tmp_path, monkeypatch):
         return real(job, attempt, cases)
 
     monkeypatch.setattr(int8, "judge_int8", judge_int8)
-    (plan := tmp_path / "plan.json").write_text('{"layers": {"layers.1.v/Conv": {"precision": "int8", "range": 2}}}')
+    plan = tmp_path / "plan.json"
+    plan.write_text('{"layers": {"layers.1.v/Conv": {"precision": "int8", "range": 2}}}')
     manifest = build_module(two_attentions(), tmp_path / "b", plan=plan, **LARGE).manifest
     assert (manifest.precision, manifest.sort) == ("int8", "sampled") and "too far" in manifest.passed_over["coarse"]

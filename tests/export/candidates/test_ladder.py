@@ -12,9 +12,11 @@ SHARES = ["suspect", 0.1, 0.25, 0.5]
 
 
 def ladder(refusal, leeway, first=LEAN):
-    rungs = [Rung(first)]
-    while following := next_rung(rungs[-1], refusal, leeway):
-        rungs.append(following)
+    rungs = []
+    rung = Rung(first)
+    while rung is not None:
+        rungs.append(rung)
+        rung = next_rung(rung, refusal, leeway)
     return rungs
 
 
@@ -27,20 +29,21 @@ def ladder(refusal, leeway, first=LEAN):
     ],
 )
 def test_each_step_is_more_careful_within_what_was_asked(leeway, lowerings, shares):
-    assert ladder(ELSEWHERE, leeway) == [*map(Rung, lowerings), *(Rung(lowerings[-1], x) for x in shares)]
+    with_more_fp32 = [Rung(lowerings[-1], share) for share in shares]
+    assert ladder(ELSEWHERE, leeway) == [*map(Rung, lowerings), *with_more_fp32]
 
 
 def test_the_coarse_lowering_is_left_only_if_it_was_not_asked_for():
     assert ladder(ELSEWHERE, ANY, COARSE) == [Rung(COARSE), *ladder(ELSEWHERE, ANY)]
     asked = ladder(ELSEWHERE, replace(ANY, whole_rows=False, exact_sorts=False), COARSE)
-    assert asked[1] == Rung(THOROUGH.but(coarse=True)) and all(x.lowering.coarse for x in asked)
+    assert asked[1] == Rung(THOROUGH.but(coarse=True)) and all(rung.lowering.coarse for rung in asked)
     assert more_careful(asked[-1].lowering, ANY) == THOROUGH.but(shuffles_ties=True)
 
 
 def test_ties_are_shuffled_only_after_that_very_graph_failed_on_ties():
     rungs = ladder(ON_TIES, ANY)
     assert rungs[::2] == ladder(ELSEWHERE, ANY) == ladder(ON_TIES, replace(ANY, shuffling_ties=False))
-    assert rungs[1::2] == [replace(x, lowering=x.lowering.but(shuffles_ties=True)) for x in rungs[::2]]
+    assert rungs[1::2] == [replace(rung, lowering=rung.lowering.but(shuffles_ties=True)) for rung in rungs[::2]]
 
 
 def test_a_shuffle_that_did_not_mend_the_failure_is_dropped():

@@ -48,10 +48,12 @@ def test_a_log_of_another_form_is_refused(old, new, log):
 
 
 def kernels_of_block(block, channels, size, folder):
-    """Those of the block alone, and the bytes of one of its FP16 maps."""
+    """The kernels of the block alone, and the bytes of one of its FP16 maps."""
     listing = engine_of(nn.Sequential(conv(3, channels, 3), block, conv(channels, 3, 3)).eval(), size, folder)
     first, *_, last = (
-        i for i, x in enumerate(listing.kernels) if {"0/Conv", "2/Conv"} & set(x.nodes) and x.kind == PRODUCTS
+        index
+        for index, kernel in enumerate(listing.kernels)
+        if kernel.kind == PRODUCTS and {"0/Conv", "2/Conv"} & set(kernel.nodes)
     )
     return listing.kernels[first + 1 : last], 2 * channels * size.width * size.height
 
@@ -59,20 +61,22 @@ def kernels_of_block(block, channels, size, folder):
 def test_a_histogram_block_has_no_int64_and_few_passes_over_its_map(tmp_path):
     block = Block(32, HistogramAttention(32, 2), GatedFeedForward(32))
     kernels, one_map = kernels_of_block(block, 32, Size(320, 180), tmp_path)
-    assert [sum(x.kind == kind for x in kernels) for kind in (SORTS, SCATTERS)] == [7, 2]
-    assert not any("Int64" in x.writes for x in kernels)
-    assert len(kernels) <= 50 and sum(x.traffic for x in kernels) < 72 * one_map
+    kinds = [kernel.kind for kernel in kernels]
+    assert (kinds.count(SORTS), kinds.count(SCATTERS)) == (7, 2)
+    assert not any("Int64" in kernel.writes for kernel in kernels)
+    # Users plan with the published latency estimates, which follow the traffic. These ceilings may only come down.
+    assert len(kernels) <= 50 and sum(kernel.traffic for kernel in kernels) < 72 * one_map
 
 
 def test_channel_attention_stores_no_map_in_fp32_and_copies_none(tmp_path):
     kernels, one_map = kernels_of_block(Block(32, ChannelAttention(32, 2), conv(32, 32)), 32, Size(320, 180), tmp_path)
-    large = [x for x in kernels if x.traffic > 1.5 * one_map]
-    assert not any("Float" in x.reads | x.writes or x.kind == COPIES for x in large)
-    assert sum(x.traffic for x in kernels) < 27 * one_map
+    large = [kernel for kernel in kernels if kernel.traffic > 1.5 * one_map]
+    assert not any("Float" in kernel.reads | kernel.writes or kernel.kind == COPIES for kernel in large)
+    assert sum(kernel.traffic for kernel in kernels) < 27 * one_map  # A ceiling, as for the histogram block.
 
 
 def test_window_attention_is_fused_and_its_padding_copies_no_map(tmp_path):
     block = DehazeBlock(24, 2, WindowAttention(2, shifted=True))
     kernels, one_map = kernels_of_block(block, 24, Size(640, 360), tmp_path)
-    assert sum("gemm_mha" in x.name for x in kernels) == 1
-    assert not any(x.kind == COPIES and x.traffic > one_map for x in kernels)
+    assert sum("gemm_mha" in kernel.name for kernel in kernels) == 1
+    assert not any(kernel.kind == COPIES and kernel.traffic > one_map for kernel in kernels)

@@ -28,21 +28,14 @@ from tests.helpers import SMALL_NETWORKS, TRAINED, Function, evaluate, relative_
 #: The root-mean-square error of a sampled block's output, as a share of that output.
 SAMPLED_TOLERANCE = 0.05
 
-
-@pytest.fixture(autouse=True)
-def no_gradients():
-    torch.manual_seed(0)
-    with torch.no_grad():
-        yield
+pytestmark = pytest.mark.usefixtures("seeded_without_gradients")
 
 
 @pytest.mark.parametrize(("channels", "heads", "size"), [(8, 1, (12, 10)), (12, 4, (7, 9)), (9, 3, (5, 5))])
 def test_the_exact_block_is_the_reference(channels, heads, size):
     block, x = HistogramAttention(channels, heads).double(), torch.randn(1, channels, *size).double()
-    assert all(
-        relative_error(ExactAttention(block, Lowering(shuffles_ties=shuffles))(x), block(x)) < 1e-12
-        for shuffles in (False, True)
-    )
+    for shuffles in (False, True):
+        assert relative_error(ExactAttention(block, Lowering(shuffles_ties=shuffles))(x), block(x)) < 1e-12
 
 
 @pytest.mark.parametrize("name", SMALL_NETWORKS)
@@ -73,7 +66,7 @@ def test_the_last_rewrites_of_the_graph_leave_its_blocks_as_they_were(name):
     [(4096, 1, 0, 0), (14_400, 2, 1, 0), (14_400, 8, 0, 0), (57_600, 2, 1, 4), (57_600, 4, 2, 4), (921_600, 1, 4, 4)],
 )
 def test_each_block_takes_the_samples_that_its_size_warrants(pixels, heads, lean, thorough):
-    assert [Sampling.of(x).samples(pixels, heads) for x in (LEAN, THOROUGH)] == [lean, thorough]
+    assert [Sampling.of(lowering).samples(pixels, heads) for lowering in (LEAN, THOROUGH)] == [lean, thorough]
 
 
 def test_hidden_channels_are_padded_for_tensor_cores():
@@ -90,12 +83,8 @@ def trained_blocks(request):
     for module in network.modules():
         if isinstance(module, HistogramAttention):
             module.register_forward_pre_hook(lambda block, inputs: blocks.append((block, inputs[0].clone())))
-    networks.restore_frame(
-        network,
-        weather.ordinary_scenes(*{"first-starter": (1280, 720), "histoformer-small": (320, 200)}[request.param])[
-            0
-        ].frame,
-    )
+    size = {"first-starter": (1280, 720), "histoformer-small": (320, 200)}[request.param]
+    networks.restore_frame(network, weather.ordinary_scenes(*size)[0].frame)
     return [(block, x) for block, x in blocks if Sampling.of(LEAN).samples(x[0, 0].numel(), block.heads)]
 
 
@@ -128,9 +117,9 @@ def test_the_onnx_graph_of_a_block_is_the_block(lowering):
     x = torch.randn(1, 3, 127, 131)
     result = run_graph(shorten_sorts(trace(network, Size(131, 127))), x)
     # In float32 a few near-ties swap, so the bulk of the pixels is compared.
-    assert (
-        np.quantile(np.abs(result - network(x).numpy()), [0.5, 0.98]) / float(network(x).std()) < [1e-3, 1e-2]
-    ).all()
+    expected = network(x).numpy()
+    errors = np.abs(result - expected) / expected.std()
+    assert np.median(errors) < 1e-3 and np.quantile(errors, 0.98) < 1e-2
 
 
 @pytest.mark.parametrize("value", [0.0, 1.0, np.nan])
@@ -144,7 +133,8 @@ def test_a_graph_says_which_lowering_it_came_out_in_and_which_layers_it_merged()
     network = Function(lambda x, block: block(x), HistogramAttention(3, 1))
     tiny, large = (network_graph(network, LEAN.but(shuffles_ties=True), size) for size in (Size(8, 8), Size(200, 160)))
     assert (tiny.lowering, large.lowering) == (EXACT.but(shuffles_ties=True), LEAN.but(shuffles_ties=True))
-    assert [x.model.metadata_props[ABSORBED] for x in (tiny, large)] == ["", "layers.0.qk/Conv layers.0.qk_dwconv/Conv"]
+    assert tiny.model.metadata_props[ABSORBED] == ""
+    assert large.model.metadata_props[ABSORBED] == "layers.0.qk/Conv layers.0.qk_dwconv/Conv"
 
 
 @pytest.mark.parametrize("name", SMALL_NETWORKS)

@@ -22,12 +22,7 @@ from training.agreement import WithCoarseTwin
 COARSE_TOLERANCE = 0.25
 ONLY_COARSE = EXACT.but(coarse=True)
 
-
-@pytest.fixture(autouse=True)
-def no_gradients():
-    torch.manual_seed(0)
-    with torch.no_grad():
-        yield
+pytestmark = pytest.mark.usefixtures("seeded_without_gradients")
 
 
 @given(st.integers(2, 300), st.integers(2, 300), st.integers(0, 5))
@@ -77,7 +72,7 @@ def test_each_coarse_block_of_a_trained_network_is_close_to_the_reference(name, 
     def compare(block, inputs, expected):
         if stride_for(*expected.shape[2:]) > 1:
             result = ExactAttention(block, ONLY_COARSE)(inputs[0])
-            errors.append(relative_error(*(nn.functional.avg_pool2d(x, 8) for x in (result, expected))))
+            errors.append(relative_error(nn.functional.avg_pool2d(result, 8), nn.functional.avg_pool2d(expected, 8)))
 
     for block in coarse_blocks(network).values():
         block.register_forward_hook(compare)
@@ -87,10 +82,8 @@ def test_each_coarse_block_of_a_trained_network_is_close_to_the_reference(name, 
 
 def test_the_first_block_and_small_maps_are_sorted_whole():
     network = small("histoformer").double()
-    assert [x.coarse is None for x in deployable(network, COARSE).modules() if isinstance(x, ExactAttention)] == [
-        True,
-        *[False] * 7,
-    ]
+    blocks = [module for module in deployable(network, COARSE).modules() if isinstance(module, ExactAttention)]
+    assert [block.coarse is not None for block in blocks] == [False] + [True] * 7
     x = torch.rand(1, 3, 96, 128).double()
     assert relative_error(deployable(network, ONLY_COARSE)(x), network(x)) < 1e-10
 
@@ -113,5 +106,5 @@ def test_the_onnx_graph_is_the_form_and_survives_a_map_with_no_range():
 
 def test_the_engine_moves_less_from_the_smallest_coarse_map_on(tmp_path):
     network = nn.Sequential(conv(3, 32), two_attentions(32), conv(32, 3))
-    coarse, whole = (engine_of(network, Size(140, 100), tmp_path, x).traffic for x in (COARSE, LEAN))
+    coarse, whole = (engine_of(network, Size(140, 100), tmp_path, lowering).traffic for lowering in (COARSE, LEAN))
     assert coarse < whole

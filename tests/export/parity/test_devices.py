@@ -19,9 +19,8 @@ SIZES = {"starter": "320x180", "histoformer-small": "128x96", "dehazeformer-t": 
 @pytest.fixture(scope="module", params=SIZES)
 def bundle(request, tmp_path_factory):
     checkpoint = trained_checkpoint(request.param)
-    return export.build_bundle(
-        checkpoint, tmp_path_factory.mktemp("devices") / "b", size=SIZES[request.param], target="orin", gate_frames=4
-    )
+    out = tmp_path_factory.mktemp("devices") / "b"
+    return export.build_bundle(checkpoint, out, size=SIZES[request.param], target="orin")
 
 
 def test_emulated_devices_differ_and_none_is_refused(bundle, tmp_path):
@@ -43,8 +42,10 @@ def test_openvino_meets_the_goldens_of_every_candidate(bundle, monkeypatch):
             results = self.model(frame)
             return results["restored"], bool(results["finite"][0])
 
-    for (graph,) in (candidate.graphs for candidate in bundle.manifest.candidates.values()):
-        assert [check.breaches for check in check_goldens(bundle, graph, Runner(bundle.file(graph.onnx)))] == [[]] * 4
+    for candidate in bundle.manifest.candidates.values():
+        (graph,) = candidate.graphs
+        checks = check_goldens(bundle, graph, Runner(bundle.file(graph.onnx)))
+        assert [check.breaches for check in checks] == [[]] * 8
 
 
 def test_thirty_devices_hold_every_combination_once():

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 import weather
+from export.candidates.ladder import Leeway, Rung, next_rung
 from export.forms.exact_attention import ExactAttention
 from export.forms.sampled_attention import SampledAttention
 from export.forms.table import deployable
@@ -22,7 +23,8 @@ from runtime.bundle.choices import EXACT, LEAN, THOROUGH
 from runtime.bundle.formats import Formats
 from runtime.bundle.parity import device_budget
 from runtime.errors import ParityError
-from tests.helpers import TRAINED, halve_red, noise, trained
+from tests.export.forms.test_forms import SAMPLED_TOLERANCE
+from tests.helpers import TRAINED, halve_red, noise, relative_error, trained
 
 #: Large enough for each network to have maps that are sampled.
 SIZES = {"first-starter": (640, 400), "histoformer-small": (256, 160)}
@@ -68,6 +70,7 @@ def with_half_activations(network):
 
 
 CORRECT = {
+    "float64": lambda network: through(copy.deepcopy(network).double()),
     "fp16 keys": lambda network: with_half_keys(network, "in order"),
     "fp16 activations": with_half_activations,
     "reversed ties": lambda network: with_half_keys(network, "reversed"),
@@ -83,15 +86,28 @@ def test_accepts(name, network, cases):
     assert names == ["fog", "night", "pedestrian", "rain", "sky", "white", "flat", "snow", "black", "stripes"]
 
 
-def test_accepts_float64(network, cases):
-    """On three frames, as it is slow."""
-    assert len(gate.judge(through(copy.deepcopy(network).double()), cases[:3])) == 3
+def test_a_sampled_graph_passes_at_other_pixels_too(checkpoint, network, cases):
+    """A user's frames meet the samples anywhere, so a pass must not be the luck of which pixels were sampled.
 
+    With the samples moved, `--sort sampled` must still find a graph within the gate's own budget. The starter must
+    keep its fast lean samples. A chaotic network may take the build's next step, as docs/parity.md says, but only
+    after a near miss: one that a device would still serve.
+    """
+    moved = LEAN.but(sample_offset=1)
+    restore = through(deployable(network, moved))
+    results = {case.scene.name: restore(case) for case in cases}
+    assert not np.array_equal(results["fog"], through(deployable(network, LEAN))(cases[0]))
 
-def test_accepts_lean_samples_at_other_pixels(checkpoint, network, cases):
-    """The more chaotic network meets the gate's own budget on fog only at some offsets, so it gets a device's."""
-    held_to = cases if checkpoint == "first-starter" else on_a_device(cases)
-    assert len(gate.judge(through(deployable(network, LEAN.but(sample_offset=1))), held_to)) == len(cases)
+    def with_lean_samples(case):
+        return results[case.scene.name]
+
+    gate.judge(with_lean_samples, on_a_device(cases))
+    try:
+        gate.judge(with_lean_samples, cases)
+    except gate.Refusal as refusal:
+        assert checkpoint != "first-starter", refusal
+        following = next_rung(Rung(moved), refusal, Leeway(shuffling_ties=True, more_samples=True))
+        gate.judge(through(deployable(network, following.lowering)), cases)
 
 
 def erase_lamps(case):
@@ -170,12 +186,13 @@ def test_the_clamp_short_cut_is_wrong_at_the_ends_of_the_starters_histogram(monk
         form = SampledAttention(block, THOROUGH)
         order = form.v_dwconv(form.v(inputs[0])).flatten(2).argsort()
         ends = torch.cat([order[..., :4], order[..., -4:]], dim=2)
-        result, expected = (x.mix(inputs[0]).gather(2, ends) for x in (form, ExactAttention(block, EXACT)))
-        return float((result - expected).norm() / expected.norm())
+        result = form.mix(inputs[0]).gather(2, ends)
+        expected = ExactAttention(block, EXACT).mix(inputs[0]).gather(2, ends)
+        return relative_error(result, expected)
 
     with_tails = error_at_the_ends()
     clamped_to_the_sample(network, monkeypatch)
-    assert with_tails < 0.05 < error_at_the_ends()
+    assert with_tails < SAMPLED_TOLERANCE < error_at_the_ends()
 
 
 @pytest.mark.parametrize(("ties", "expected"), [("in order", [3, 1, 0, 2]), ("reversed", [3, 1, 2, 0])])

@@ -187,7 +187,7 @@ ONLY_IN_FP32 = {
 
 
 def results(model):
-    """In ONNX's own evaluator, where some ONNX Runtime that we support cannot run it."""
+    """The result on a fixed input. ONNX's own evaluator runs the operators that older ONNX Runtimes lack."""
     feed = {"x": np.random.default_rng(1).normal(size=model.graph.inputs[0].shape).astype(np.float32)}
     is_odd = any(node.op_type in ("DeformConv", "Einsum") for node in model.graph)
     return (ReferenceEvaluator(ir.to_proto(model)) if is_odd else open_session(model)).run(None, feed)[0]
@@ -234,8 +234,10 @@ def test_ordinary_pytorch_builds_for_a_board(tmp_path):
 
     bundle = build_bundle(Function(ordinary), tmp_path / "bundle", size="64x48", target="orin", gate_frames=1)
     graphs = [ir.load(path) for path in bundle.path.glob("*.onnx")]
-    assert len(graphs) == 2 and all({"GridSample", "ScatterND"} < {x.op_type for x in g.graph} for g in graphs)
-    assert all(classic_faults(tidy(graph), for_board=True) == [] for graph in graphs)
+    assert len(graphs) == 2
+    for graph in graphs:
+        assert {"GridSample", "ScatterND"} < {node.op_type for node in graph.graph}
+        assert classic_faults(tidy(graph), for_board=True) == []
 
 
 def test_a_graph_that_breaks_a_rule_reaches_no_bundle_for_a_board(tmp_path):

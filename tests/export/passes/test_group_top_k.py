@@ -13,7 +13,8 @@ from onnx_graphs import Builder, open_session, shape_of, tidy
 
 def grouped(length, k, largest=0):
     x = ir.val("x", ir.DataType.DOUBLE if length < 500_000 else ir.DataType.FLOAT, (2, length))
-    op = Builder(graph := ir.Graph([x], [], nodes=[], opset_imports={"": 20}, name="g"), "block")
+    graph = ir.Graph([x], [], nodes=[], opset_imports={"": 20}, name="g")
+    op = Builder(graph, "block")
     graph.outputs.extend(op.multiple(2, "TopK", x, [k], axis=-1, largest=largest))
     graph.extend(op.nodes)
     return group_top_k(tidy(ir.Model(graph, ir_version=10)))

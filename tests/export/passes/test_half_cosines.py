@@ -19,16 +19,11 @@ from tests.helpers import Function, evaluate, relative_error, run_graph
 
 SHORT, LONG, PRIME = Size(20, 12), Size(96, 64), Size(4099, 1)
 
-
-@pytest.fixture(autouse=True)
-def no_gradients():
-    torch.manual_seed(0)
-    with torch.no_grad():
-        yield
+pytestmark = pytest.mark.usefixtures("seeded_without_gradients")
 
 
 def cosines(scores, is_normal, dtype=torch.float32, heads=2):
-    """After a norm or not."""
+    """A network that gives the cosines of a q and a k. If `is_normal`, a norm comes before them."""
     first = nn.Sequential(conv(3, 8), *[PlanarNorm(ChannelNorm(8))] * is_normal)
     q, k = (nn.Sequential(conv(8, 8, bias=True), depthwise(8)) for _ in range(2))
 
@@ -69,7 +64,7 @@ def test_in_fp16_neither_large_nor_small_values_are_lost(size, is_normal, gain):
 def test_cosines_of_a_map_that_the_plan_keeps_in_fp32_are_not_rounded():
     model = trace(cosines(LateCosineScores(), True), SHORT)
     half, kept = (deployed_graph(model, Plan(layers={}).with_fp32(names)) for names in ([], ["layers.1.1/Conv"]))
-    assert [any(node.op_type == "Identity" for node in x.graph) for x in (half, kept)] == [True, False]
+    assert [any(node.op_type == "Identity" for node in model.graph) for model in (half, kept)] == [True, False]
 
 
 def test_rows_that_are_divided_by_something_else_are_left():
@@ -87,8 +82,7 @@ def test_no_value_passes_its_limit(norm):
         parameter.normal_()
     limits = channel_limits(made_by(trace(network, SHORT).graph.outputs[0], "Conv"))
     largest = network(1e3 * torch.randn(1, 3, 200, 200)).abs().amax((0, 2, 3)).numpy()
-    assert (
-        np.isinf(limits).all()
-        if isinstance(norm, nn.Identity)
-        else ((largest < limits) & (limits < 100 * largest)).all()
-    )
+    if isinstance(norm, nn.Identity):
+        assert np.isinf(limits).all()
+    else:
+        assert (largest < limits).all() and (limits < 100 * largest).all()

@@ -32,7 +32,8 @@ def test_it_is_exact(layers):
 
 @pytest.mark.parametrize(("gain", "offset"), [(20_000, 0), (0, 300)], ids=["large squares", "flat"])
 def test_in_fp16_the_variance_is_neither_lost_nor_made_up(gain, offset, layers):
-    layers[0].weight.mul_(gain), layers[0].bias.add_(offset)
+    layers[0].weight.mul_(gain)
+    layers[0].bias.add_(offset)
     x = torch.rand(1, 3, SIZE.height, SIZE.width)
     result = run_graph(deployed_graph(trace(layers, SIZE), Plan(layers={})), x)
     np.testing.assert_allclose(result, layers.double()(x.double()), atol=0.02)
@@ -40,4 +41,6 @@ def test_in_fp16_the_variance_is_neither_lost_nor_made_up(gain, offset, layers):
 
 def test_the_engine_stores_no_fp32_copy_of_the_map(layers, tmp_path):
     fp16_map = 32 * SIZE.width * SIZE.height * 2
-    assert engine_of(layers, SIZE, tmp_path).traffic < 7.5 * fp16_map
+    # The work needs five passes over the map at most: the first layer's write, a read for the statistics, the norm's
+    # read and write, and the last layer's read. The frames add less than one. Any further copy adds two or more.
+    assert engine_of(layers, SIZE, tmp_path).traffic < 6 * fp16_map

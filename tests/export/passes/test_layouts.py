@@ -17,7 +17,7 @@ from tests.helpers import Function, evaluate, relative_error
 
 
 def rewritten(rewrite, function, *layers):
-    """The operators that are left, once the result is seen to be the same."""
+    """Checks that the rewrite keeps the function's result, and returns the operators of the rewritten graph."""
     torch.manual_seed(0)
     network, x = Function(lambda x, *own: function(x.double(), *own), *layers).double(), torch.rand(1, 3, 23, 31)
     model = rewrite(trace(network, Size(31, 23)))
@@ -48,7 +48,7 @@ def test_a_long_average_becomes_sums(window, options, stays):
 @pytest.mark.parametrize(("batch", "axes"), [(1, [0, 1]), (3, [1])])
 def test_only_a_batch_of_one_joins_a_reduction(batch, axes):
     def checked(model):
-        (node,) = (x for x in share_reductions(model).graph if x.op_type == "ReduceMean")
+        (node,) = (node for node in share_reductions(model).graph if node.op_type == "ReduceMean")
         assert node.inputs[1].const_value.numpy().tolist() == axes
         return model
 
@@ -59,7 +59,7 @@ def test_indices_go_to_a_gather_as_they_are():
     def function(x):
         return x.gather(3, x.argsort(3).int()) + x.gather(2, (x * 22).int())
 
-    # Those left are to float64, and from it to int32.
+    # Two casts remain: of the input to float64, and of x * 22 to int32.
     assert rewritten(direct_indices, function).count("Cast") == 2
 
 

@@ -92,7 +92,8 @@ def test_one_of_several_results(build, tmp_path):
 
 def test_a_model_of_one_channel_works_on_luma_and_keeps_the_colour(build, tmp_path):
     module, frame = nn.Conv2d(1, 1, 1), noise() // 2
-    nn.init.ones_(module.weight), nn.init.constant_(module.bias, 40 / 255)
+    nn.init.ones_(module.weight)
+    nn.init.constant_(module.bias, 40 / 255)
     for model in (module, to_onnx(module, tmp_path / "a.onnx", IMAGE[:, :1])):
         with pytest.raises(ModelError, match="--channel-order luma"):
             build(model)
@@ -109,10 +110,9 @@ def test_channels_last(build, tmp_path):
 
 
 def model_from(source, tmp_path):
-    """From a file of the user's, whose lines a message can name."""
-    (path := tmp_path / "mine.py").write_text(
-        "import torch\nclass Middle(torch.nn.Module):\n    def forward(self, x):\n        return " + source
-    )
+    """A model whose code is in a file of the user's, so that a message can name its lines."""
+    path = tmp_path / "mine.py"
+    path.write_text("import torch\nclass Middle(torch.nn.Module):\n    def forward(self, x):\n        return " + source)
     return nn.Sequential(nn.Identity(), runpy.run_path(str(path))["Middle"]())
 
 
@@ -143,7 +143,8 @@ def test_what_the_builder_would_refuse_is_named_before_the_long_work(build, tmp_
     nodes = [helper.make_node("DeformConv", ["x", "kernel", "offsets"], ["y"], kernel_shape=[1, 1])]
     arrays = {"kernel": torch.eye(3)[..., None, None], "offsets": torch.zeros(1, 2, 48, 64)}
     x, y = (helper.make_tensor_value_info(name, 1, IMAGE.shape) for name in "xy")
-    graph = helper.make_graph(nodes, "g", [x], [y], [numpy_helper.from_array(v.numpy(), k) for k, v in arrays.items()])
+    weights = [numpy_helper.from_array(array.numpy(), name) for name, array in arrays.items()]
+    graph = helper.make_graph(nodes, "g", [x], [y], weights)
     onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 19)], ir_version=9), tmp_path / "a.onnx")
     rounding = Function(lambda x: torch.fake_quantize_per_tensor_affine(x, 0.02, 0, -128, 127))
     with monkeypatch.context() as patch:
@@ -226,9 +227,8 @@ class Dehazer(nn.Module):
 def test_the_function_refuses_what_the_command_refuses_in_the_same_words(options, words, build, capsys):
     with pytest.raises(SystemExit):
         run_main("export.build_engine", "--out", "nowhere", *words)
-    with pytest.raises(
-        FairweatherError, match=f"^{re.escape(capsys.readouterr().err.partition('error: ')[2].strip())}$"
-    ):
+    message = capsys.readouterr().err.partition("error: ")[2].strip()
+    with pytest.raises(FairweatherError, match=f"^{re.escape(message)}$"):
         build(halve_red(), **options)
 
 

@@ -23,6 +23,12 @@ def resizing(kind, opset, scales, **attributes):
     return ir.from_proto(model)
 
 
+def assert_same_in_our_opset(model):
+    before = open_session(model).run(None, IMAGE)[0]
+    after = open_session(in_our_opset(model)).run(None, IMAGE)[0]
+    np.testing.assert_allclose(after, before, atol=1e-6)
+
+
 @pytest.mark.parametrize("scales", [(2, 2), (1.5, 2.75), (0.5, 0.75)], ids=str)
 @pytest.mark.parametrize(
     ("kind", "opset", "attributes"),
@@ -35,16 +41,12 @@ def resizing(kind, opset, scales, **attributes):
     ids=str,
 )
 def test_a_resize_reads_the_same_pixels_in_our_opset(kind, opset, attributes, scales):
-    model = resizing(kind, opset, scales, **attributes)
-    before, after = (open_session(x).run(None, IMAGE)[0] for x in (model, in_our_opset(model)))
-    np.testing.assert_allclose(after, before, atol=1e-6)
+    assert_same_in_our_opset(resizing(kind, opset, scales, **attributes))
 
 
 @pytest.mark.parametrize("mode", ["nearest", "linear"])
 def test_so_does_an_upsample(mode):
-    model = resizing("Upsample", 9, (1.5, 2.75), mode=mode)
-    before, after = (open_session(x).run(None, IMAGE)[0] for x in (model, in_our_opset(model)))
-    np.testing.assert_allclose(after, before, atol=1e-6)
+    assert_same_in_our_opset(resizing("Upsample", 9, (1.5, 2.75), mode=mode))
 
 
 def test_one_that_our_opset_cannot_express_is_named():

@@ -120,7 +120,8 @@ def test_a_result_that_is_twice_the_size(tmp_path):
         assert restore_picture(restore, frame[:10, :20], "pad").shape == (20, 40, 3)
         assert restore_picture(restore, noise(), "resize").shape == (96, 128, 3)
         live.submit(frame)
-        assert (late := live.get()).status == "late" and late.frame.shape == (26, 42, 3)
+        late = live.get()
+        assert late.status == "late" and late.frame.shape == (26, 42, 3)
 
 
 def test_int8_for_a_file_of_one_size_larger_than_the_searchs_crops(tmp_path):
@@ -208,9 +209,8 @@ def test_a_block_that_fp16_cannot_hold_stays_in_fp32(as_file, tmp_path, caplog):
     bundle = export.build_bundle(model, tmp_path / "b", precision="fp16", **QUICK)
     plan = read_plan(bundle.path / "plan.json")
     assert "Keeping 1 in FP32" in caplog.text and (plan.named("fp32"), len(plan.named("fp16"))) == (["1/*"], 2)
-    assert (
-        export.build_bundle(model, tmp_path / "c", plan=bundle.path / "plan.json", **QUICK).manifest.precision == "fp16"
-    )
+    rebuilt = export.build_bundle(model, tmp_path / "c", plan=bundle.path / "plan.json", **QUICK)
+    assert rebuilt.manifest.precision == "fp16"
 
 
 def test_a_result_that_suggests_the_wrong_range_is_pointed_out(tmp_path, caplog):
@@ -265,7 +265,8 @@ def test_a_work_size_keeps_the_frames_detail(work, tmp_path):
     """A gain and an offset are all that the guided filter fits, so it carries them over whole."""
     network = Function(lambda x, layer: layer(x) + 0.1, halve_red().layers[0])
     bundle = export.build_bundle(network, tmp_path / "b", work_size=work, **ENGINE)
-    assert psnr(restored(bundle, noise()), restore_frame(network, noise())) > 38
+    # So no pixel may differ by more than the one level that rounding explains.
+    np.testing.assert_allclose(restored(bundle, noise()).astype(int), restore_frame(network, noise()), atol=1)
     (layer,) = (node for node in load_graph(bundle.path / "64x48.onnx").graph if node.op_type == "Conv")
     assert (layer.name, "{3}x{2}".format(*layer.inputs[0].shape)) == ("layers.0/Conv", work)
 
@@ -284,7 +285,8 @@ def test_a_work_size_reports_its_cost(tmp_path):
 def test_the_sky_keeps_its_haze_under_the_segmented_prior_which_builds(tmp_path):
     frame = weather.ordinary_scenes(160, 120)[0].frame.copy()
     frame[:50] = np.linspace(225, 195, 50)[:, None, None]
-    plain, segmented = (networks.restore_frame(networks.load(x), frame) for x in ("dark-channel", "dark-channel-sky"))
+    plain = restore_frame(networks.load("dark-channel"), frame)
+    segmented = restore_frame(networks.load("dark-channel-sky"), frame)
     assert psnr(segmented[:30], frame[:30]) > psnr(plain[:30], frame[:30]) + 10
     assert segmented[90:].std() > 1.3 * frame[90:].std()
     assert export.build_bundle("dark-channel-sky", tmp_path / "b", **ENGINE).manifest.graphs[0].engines
