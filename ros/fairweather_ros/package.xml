@@ -1,7 +1,7 @@
 <?xml version="1.0"?>
 <package format="3">
   <name>fairweather_ros</name>
-  <version>0.7.0</version>
+  <version>0.8.0</version>
   <description>
     Removes rain, snow and haze from cameras' images. The node itself is runtime.ros2 of the Python
     distribution fairweather, which pip installs.

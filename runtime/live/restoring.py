@@ -14,6 +14,9 @@ from runtime.video.field import Field
 from runtime.video.memory import keep_field
 from runtime.video.shot import Restoration
 
+#: In seconds. A field that is kept only in case a frame is late is not fitted again sooner.
+_FRESH_ENOUGH = 0.08
+
 
 class RestoringThread(threading.Thread):
     """It ends when the pipeline is finished, or when a swap has retired its context."""
@@ -23,7 +26,6 @@ class RestoringThread(threading.Thread):
         self._board, self._camera, self._most_change = board, context, most_change
         self._options = board.options
         self._ticket: Ticket | None = None
-        self._fits_fields = board.carries_late_frames or board.options.keeps_field
 
     def run(self) -> None:
         self._ticket = self._next_ticket()
@@ -52,7 +54,7 @@ class RestoringThread(threading.Thread):
     def _restore(self, ticket: Ticket) -> None:
         board, result, change, detail = self._board, None, None, ""
         try:
-            restoration = ticket.shot.restore(self._camera, self._fits_fields)
+            restoration = ticket.shot.restore(self._camera, self._needs_field(ticket))
             with board.changed:
                 status, field = self._judge(ticket, restoration)
                 is_wanted = status == "restored" and ticket.status is None
@@ -67,6 +69,14 @@ class RestoringThread(threading.Thread):
                 ticket.restored, ticket.change = result, change
                 board.settle(ticket, status, detail)
             board.changed.notify_all()
+
+    def _needs_field(self, ticket: Ticket) -> bool:
+        if self._options.keeps_field or not self._board.carries_late_frames:
+            return self._options.keeps_field
+        kept = self._board.feeds[ticket.camera].kept
+        if kept is None or kept.moment.scene != ticket.moment.scene:
+            return True
+        return ticket.moment.seconds - kept.moment.seconds > _FRESH_ENOUGH
 
     def _judge(self, ticket: Ticket, restoration: Restoration) -> tuple[Status, Field | None]:
         """The frame's status, and the field that it is to have. A field that fails the limit is never carried."""

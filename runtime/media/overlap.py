@@ -34,7 +34,10 @@ def overlapped(work: Callable[[_Item], _Result], items: Iterable[_Item]) -> Gene
         while pending:
             yield pending.popleft().result()
     finally:
-        pool.shutdown(cancel_futures=True)
+        # Work may wait for earlier work, so nothing is cancelled before one that has begun.
+        while pending and pending.pop().cancel():
+            pass
+        pool.shutdown()
     if fault:
         raise fault
 

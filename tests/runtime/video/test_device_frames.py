@@ -71,7 +71,7 @@ def test_device_frames_come_back_on_the_device_and_only_a_few_rows_cross(gpu, re
         for seed in range(20):
             frame = noise(seed=seed) // (4 if seed % 2 else 1) // 2 * 2
             buffer[:] = frame
-            live.submit(CudaArray(buffer))
+            live.submit(CudaArray(buffer), seconds=seed)
             buffer[:] = 0  # The camera's again.
             result = live.get()
             assert result.status == ("restored" if seed % 2 else "over-limit")
