@@ -16,8 +16,11 @@ import runtime
 def capture(source: str, live: runtime.LivePipeline) -> None:
     camera = cv2.VideoCapture(int(source) if source.isdecimal() else source)
     try:
-        while (grabbed := camera.read())[0]:
-            live.submit(grabbed[1], timestamp=time.monotonic())
+        while True:
+            is_read, frame = camera.read()
+            if not is_read:
+                break
+            live.submit(frame, timestamp=time.monotonic())
     finally:
         camera.release()
         live.finish()

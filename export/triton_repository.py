@@ -19,13 +19,15 @@ def write_repository(bundle: Bundle, repository: Path, name: str) -> list[str]:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]*", name):
         raise FairweatherError(f"{name!r} cannot name a model: use letters, digits, dots, dashes and underscores")
     models = {f"{name}_{graph.size}": graph for graph in bundle.manifest.graphs}
-    if taken := [model for model in models if (repository / model).exists()]:
+    taken = [model for model in models if (repository / model).exists()]
+    if taken:
         raise FairweatherError(f"{repository / taken[0]} exists already; remove it, or choose another --name")
     repository.mkdir(parents=True, exist_ok=True)
     lines = []
     for model, graph in models.items():
         with tempfile.TemporaryDirectory(prefix=".partial-", dir=repository) as workroom:
-            (version := Path(workroom, model, "1")).mkdir(parents=True)
+            version = Path(workroom, model, "1")
+            version.mkdir(parents=True)
             settings, kind = _copy_files(bundle, graph, version)
             config = [f'name: "{model}"', "max_batch_size: 0", *_tensors(bundle, graph), *settings]
             (version.parent / "config.pbtxt").write_text("\n".join(config) + "\n")

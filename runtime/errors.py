@@ -119,7 +119,8 @@ def run_command(main: Callable[[], object]) -> NoReturn:
     except (FairweatherError, OSError) as error:
         sys.exit(f"error: {_printable_lines(error)}")
     except ModuleNotFoundError as error:
-        if (extra := EXTRAS.get((error.name or "").partition(".")[0])) is None:
+        extra = EXTRAS.get((error.name or "").partition(".")[0])
+        if extra is None:
             raise
         sys.exit(f"error: {error.name} is not installed; {install_hint(extra)}")
     except MemoryError as error:

@@ -45,9 +45,11 @@ class Size(NamedTuple):
 
 
 def parse_size(text: str) -> Size:
-    if named := _NAMED.get(text.strip().lower()):
+    named = _NAMED.get(text.strip().lower())
+    if named:
         return Size(*named)
-    if match := re.fullmatch(r"\s*(\d{1,12})\s*[xX×*]\s*(\d{1,12})\s*", text):
+    match = re.fullmatch(r"\s*(\d{1,12})\s*[xX×*]\s*(\d{1,12})\s*", text)
+    if match:
         return Size(int(match[1]), int(match[2])).checked()
     raise FrameError(f"{text!r} is not a size: write WIDTHxHEIGHT, such as 1280x720, or one of {', '.join(_NAMED)}")
 

@@ -76,7 +76,7 @@ class Restorer:
             self._is_closed, cameras = True, (*self._cameras, *self._unclaimed)
             give_up = time.monotonic() + max((camera.patience for camera in cameras), default=0)
             hung = [camera for camera in cameras if not camera.close(max(0, give_up - time.monotonic()))]
-            if hung or (self._field_runner and not self._field_runner.close()):
+            if hung or (self._field_runner and not self._field_runner.close(give_up - time.monotonic())):
                 logger.warning(f"A call to {self.backend} hangs, so its memory is not freed")
             else:
                 self._backend.close()

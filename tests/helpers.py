@@ -196,7 +196,8 @@ def to_onnx(module, path, example=None, dynamo=False, opset=18, dynamic=False):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         options = {"input_names": ["x"], "dynamo": dynamo, "opset_version": opset, "verbose": False}
-        torch.onnx.export(module.eval(), (example,), written := path.with_suffix(".onnx"), **options, **free)
+        written = path.with_suffix(".onnx")
+        torch.onnx.export(module.eval(), (example,), written, **options, **free)
     return written.rename(path)
 
 

@@ -112,7 +112,8 @@ class Driver:
 
     def cuStreamCreate(self, flags):
         assert flags == driver.CUstream_flags.CU_STREAM_NON_BLOCKING.value
-        self.streams.add(handle := next(self.handles))
+        handle = next(self.handles)
+        self.streams.add(handle)
         return handle
 
     def cuStreamDestroy(self, stream):
@@ -143,11 +144,13 @@ class Driver:
         self.capturing[stream] = []
 
     def cuStreamEndCapture(self, stream):
-        self.graphs[handle := next(self.handles)] = self.capturing.pop(stream)
+        handle = next(self.handles)
+        self.graphs[handle] = self.capturing.pop(stream)
         return handle
 
     def cuGraphInstantiate(self, graph, flags):
-        self.graphs[handle := next(self.handles)] = self.graphs[graph]
+        handle = next(self.handles)
+        self.graphs[handle] = self.graphs[graph]
         return handle
 
     def cuGraphDestroy(self, graph):

@@ -45,7 +45,8 @@ def test_the_tensors_of_every_format(tmp_path):
     enlarging = trace(Function(lambda x: F.interpolate(x, scale_factor=2)), SMALL)
     for index, name in enumerate(get_args(InputFormat)):
         formats = Formats(name, get_args(OutputFormat)[index % 3])
-        (folder := tmp_path / name).mkdir()
+        folder = tmp_path / name
+        folder.mkdir()
         save_graphs({"graph.onnx": take_frames(enlarging, formats)}, folder)
         assert tensors_of(folder / "graph.onnx") == promised(formats, 2)
 

@@ -71,6 +71,7 @@ def test_importing_the_runtime_loads_no_backend_and_no_media():
 def test_the_vehicles_path_imports_no_media(folder):
     reached, waiting = set(), [name for name in MODULES if name.startswith(folder)]
     while waiting:
-        reached.add(module := waiting.pop())
+        module = waiting.pop()
+        reached.add(module)
         waiting += set(imports_of(module)) & set(MODULES) - reached
     assert "runtime.restorer" in reached and not [name for name in reached if name.startswith("runtime.media")]

@@ -61,7 +61,8 @@ def test_the_readmes_commands(run):
 
 
 def test_the_launcher_works_beside_an_export_py(run):
-    (shadow := run.home / "export.py").write_text("raise SystemExit('the wrong module')")
+    shadow = run.home / "export.py"
+    shadow.write_text("raise SystemExit('the wrong module')")
     printed = run("fairweather", "export.doctor")
     shadow.unlink()
     assert re.search(r"rtx3090 +yes, with TensorRT", printed) and re.search(r"cpu +yes", printed)

@@ -56,7 +56,8 @@ def _mean(values: Iterable[float]) -> float | None:
 def measure_flicker(
     label: str, subject: Subject | None, restorer: Restorer | None, video: FrameSource, most: int
 ) -> Table:
-    if (count := min(most, len(video))) < 2:
+    count = min(most, len(video))
+    if count < 2:
         raise FrameError(f"flicker needs at least two frames of {video.path}")
     size = Size.of(read_one(video, 0).frame)
     restorers = [open_bundle(restorer)] if restorer and (subject is None or size in restorer.sizes) else []

@@ -81,7 +81,8 @@ def _demosaic(op: Builder, pixels: ir.Value, formats: Formats, size: Size) -> ir
     """Bilinear, as OpenCV's is. Each 4x4 window gives the colours of its inner 2x2, and the border repeats them."""
     kernel = np.zeros((3, 2, 2, 4, 4), np.float32)
     for channel, row, column in np.ndindex(3, 2, 2):
-        for down, right in (taps := formats.bayer_taps(1 + row, 1 + column, channel)):
+        taps = formats.bayer_taps(1 + row, 1 + column, channel)
+        for down, right in taps:
             kernel[channel, row, column, 1 + row + down, 1 + column + right] = 1 / len(taps)
     mosaic = op("Reshape", pixels, [1, 1, size.height, size.width])
     cells = op("Conv", mosaic, op.constant(kernel.reshape(12, 1, 4, 4)), op.constant([0.5] * 12), strides=[2, 2])

@@ -165,5 +165,6 @@ def _announce(job: Job) -> None:
     logger.info(f"Frames: {job.frames.sizes.total()} of the {len(job.frames.source)} in {request.frames}")
     logger.info("  The gate's own frames, in order: " + ", ".join(job.frames.gate_names))
     for size in job.sizes:
-        if others := job.frames.sizes.total() - job.frames.sizes[size]:
+        others = job.frames.sizes.total() - job.frames.sizes[size]
+        if others:
             logger.info(f"  {others} of them are resized to {size} for calibration and the gate")

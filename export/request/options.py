@@ -53,7 +53,8 @@ def add_build_arguments(parser: argparse.ArgumentParser) -> None:
 def make_request(model: str | Path | nn.Module, out: str | Path, options: dict[str, Any]) -> Request:
     """From parsed options."""
     options = dict(options)
-    if (key := options.pop("checkpoint_key", None)) is not None:
+    key = options.pop("checkpoint_key", None)
+    if key is not None:
         if not isinstance(model, str | Path):
             raise FairweatherError("--checkpoint-key is for a checkpoint's file")
         model = f"{model}#{key}"

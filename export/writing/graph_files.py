@@ -34,8 +34,10 @@ def save_graphs(models: Mapping[str, ir.Model], folder: Path) -> None:
                     continue
                 content = tensor.tobytes()
                 # Equal weights share their bytes between graphs, never within one: TensorRT knows them by address.
-                seen[digest := hashlib.sha256(content).digest()] += 1
-                if (key := (digest, seen[digest])) not in offsets:
+                digest = hashlib.sha256(content).digest()
+                seen[digest] += 1
+                key = (digest, seen[digest])
+                if key not in offsets:
                     offsets[key] = weights.tell()
                     weights.write(content + bytes(-len(content) % _ALIGNMENT))
                 value.const_value = ir.ExternalTensor(

@@ -69,13 +69,15 @@ def staged(destination: Path) -> Iterator[Path]:
 def _keep_file_permissions(old: Bundle, new: Path) -> None:
     """A file with a new name gets those of the old manifest."""
     for path in new.iterdir():
-        copy_permissions(before if (before := old.path / path.name).is_file() else old.path / MANIFEST, path)
+        before = old.path / path.name
+        copy_permissions(before if before.is_file() else old.path / MANIFEST, path)
 
 
 def _keep_what_is_not_ours(old: Bundle, new: Path) -> None:
     ours = {MANIFEST, *old.manifest.files}
     if PLAN in ours and not old.is_intact(PLAN) and (old.path / PLAN).exists():  # Edited by hand.
-        kept = next(name for i in itertools.count(1) if not (old.path / (name := f"plan.edited-{i}.json")).exists())
+        names = (f"plan.edited-{number}.json" for number in itertools.count(1))
+        kept = next(name for name in names if not (old.path / name).exists())
         shutil.copy2(old.path / PLAN, new / kept)
     for path in old.path.iterdir():
         if path.name in ours or path.name.startswith(".partial-"):

@@ -36,7 +36,8 @@ def summarise(bundle: Bundle, engines: str = "", request: Request | None = None)
         lines[-1] += f" ({findings.method}), with {findings.boundaries} INT8/FP16 boundaries"
     if manifest.scale > 1:
         lines.append(f"The result's sides are {manifest.scale} times the frame's")
-    if work := manifest.work_size:
+    work = manifest.work_size
+    if work:
         lines.append(f"It works at {work.width}x{work.height}. Against the frame's own size, in the reference:")
         for cost in work.costs:
             truth = "" if cost.psnr_change is None else f", {cost.psnr_change:+.2f} dB against the clean frame"

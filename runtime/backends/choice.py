@@ -23,7 +23,8 @@ def open_backend(bundle: Bundle, name: str, device: int) -> Backend:
     asked = BACKENDS.get(name)
     gpu = None if asked and not asked.needs_gpu else _choose_gpu(device, asked)
     kinds = [asked] if asked else _suited_to(bundle, gpu)
-    if gpu and (flavours := [kind.flavour for kind in kinds if kind.flavour]):
+    flavours = [kind.flavour for kind in kinds if kind.flavour]
+    if gpu and flavours:
         return _open_tensorrt(bundle, flavours, gpu)
     return OnnxBackend(bundle, kinds[0], gpu if kinds[0].needs_gpu else None)
 
@@ -56,14 +57,16 @@ def _open_tensorrt(bundle: Bundle, flavours: list[Flavour], gpu: Gpu) -> Backend
     here = []
     for flavour in [flavour for flavour in flavours if flavour in built] or flavours:
         title = TENSORRTS[flavour].title
-        if (tensorrt := devices.import_tensorrt(flavour)) is None:
+        tensorrt = devices.import_tensorrt(flavour)
+        if tensorrt is None:
             here.append(f"no {title} ({install_hint(TENSORRTS[flavour].extra)})")
-        elif engines := engines_for(bundle, flavour, tensorrt.__version__, gpu):
+            continue
+        engines = engines_for(bundle, flavour, tensorrt.__version__, gpu)
+        if engines:
             from runtime.backends.tensorrt_backend import TensorRtBackend
 
             return TensorRtBackend(bundle, engines, gpu)
-        else:
-            here.append(f"{title} {tensorrt.__version__}")
+        here.append(f"{title} {tensorrt.__version__}")
     has = {
         f"{TENSORRTS[engine.tensorrt].title} {engine.version} on {_kind_of_gpu(engine)}": None
         for graph in bundle.manifest.graphs

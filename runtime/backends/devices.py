@@ -45,7 +45,8 @@ def find_gpus() -> list[Gpu]:
         driver = ctypes.CDLL("libcuda.so.1")
     except OSError:
         return []
-    if (status := driver.cuInit(0)) in _NO_GPU:
+    status = driver.cuInit(0)
+    if status in _NO_GPU:
         return []
 
     def check(status: int) -> None:

@@ -31,7 +31,7 @@ class FieldRunner:
         self._expected = {size: bundle.read(step_goldens_file(size)) for size in self._layouts}
         self._idle: dict[tuple[Size, StepName], list[Step]] = defaultdict(list)
         self._proved: set[tuple[Size, StepName]] = set()
-        self._lock, self._calls, self._is_closed = threading.Lock(), 0, False
+        self._lock, self._calls, self._is_closed = threading.Condition(), 0, False
 
     def run(self, size: Size, name: StepName, out: Any, **inputs: Any) -> Any:
         """Fills `out`, and returns it."""
@@ -47,7 +47,9 @@ class FieldRunner:
         finally:
             with self._lock:
                 self._calls -= 1
-                idle.extend([step] if step else [])
+                if step:
+                    idle.append(step)
+                self._lock.notify_all()
         return out
 
     def prove(self, *names: StepName) -> None:
@@ -57,11 +59,11 @@ class FieldRunner:
                 if (size, name) not in self._proved:
                     self._idle[size, name].append(self._open(size, name))
 
-    def close(self) -> bool:
-        """False if a call is still in progress. Nothing is freed then."""
+    def close(self, timeout: float) -> bool:
+        """Waits for calls in progress. If one hangs it returns False, and frees nothing."""
         with self._lock:
             self._is_closed = True
-            if self._calls:
+            if not self._lock.wait_for(lambda: not self._calls, timeout):
                 return False
             while self._idle:
                 for step in self._idle.popitem()[1]:

@@ -6,6 +6,7 @@ import math
 import threading
 import time
 from collections.abc import Mapping, Sequence
+from itertools import takewhile
 from typing import Any
 
 from runtime.camera import Camera
@@ -63,6 +64,7 @@ class Board:
                 may_be_carried=self.carries_late_frames or not is_for_network,
             )
             feed.counts["submitted"] += 1
+            self._drop_unread(feed)
             feed.tickets.append(ticket)
             if feed.bypass.skips(now):
                 self.settle(ticket, "clear")
@@ -95,6 +97,7 @@ class Board:
             for feed in self.feeds.values():
                 feed.bypass.reset()
                 feed.timeline.cut()
+                feed.kept = None
             self.changed.notify_all()
 
     def finish(self) -> None:
@@ -135,9 +138,6 @@ class Board:
 
     def settle(self, ticket: Ticket, status: Status, detail: str = "") -> None:
         ticket.status, ticket.detail = status, detail
-        feed = self.feeds[ticket.camera]
-        for unread in [each for each in feed.tickets if each.is_ready][: -self._most_unread]:
-            feed.drop(unread)
         self.changed.notify_all()
 
     def mark_late(self) -> float:
@@ -165,6 +165,15 @@ class Board:
     @property
     def _needs_fields(self) -> bool:
         return not self.is_finished and (self.carries_late_frames or self.options.every > 1)
+
+    def _drop_unread(self, feed: Feed) -> None:
+        """The oldest, of results that could have been read. Those behind a slow frame could not."""
+        if math.isfinite(self._deadline):
+            unread = list(takewhile(lambda ticket: ticket.is_ready, feed.tickets))
+        else:  # That frame may never end.
+            unread = [ticket for ticket in feed.tickets if ticket.status]
+        for ticket in unread[: -self._most_unread * self.options.every]:
+            feed.drop(ticket)
 
     def _pass_over(self, ticket: Ticket) -> None:
         self.settle(ticket, "clear" if self.feeds[ticket.camera].bypass.is_on else "late")

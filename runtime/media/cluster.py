@@ -56,7 +56,8 @@ class _Errand:
 
 def _connect(address: str) -> Any:
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-    if is_local := not (address or os.environ.get("RAY_ADDRESS")):
+    is_local = not (address or os.environ.get("RAY_ADDRESS"))
+    if is_local:
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # On any system, this keeps Ray on the loopback address.
     import ray
 
@@ -72,7 +73,8 @@ def _connect(address: str) -> Any:
 def _places(ray: Any, on_gpus: bool) -> list[dict[str, float]]:
     """What each worker reserves: a GPU, or else the CPUs of a machine that other jobs leave free, or at least one."""
     nodes = [node for node in ray.nodes() if node["Alive"]]
-    if on_gpus and (gpus := int(sum(node["Resources"].get("GPU", 0) for node in nodes))):
+    gpus = int(sum(node["Resources"].get("GPU", 0) for node in nodes))
+    if on_gpus and gpus:
         return [{"num_gpus": 1, "num_cpus": 0}] * gpus
     free = ray._private.state.available_resources_per_node()
     cpus = (free.get(node["NodeID"], {}).get("CPU", 0) for node in nodes if node["Resources"].get("CPU"))
@@ -113,7 +115,8 @@ class _Crew:
                 (group, attempt), worker = self._waiting.popleft(), self._idle.pop()
                 self._errands[worker.actor.do.remote(group)] = replace(worker, tasks=group, attempt=attempt)
             self._say_if_waiting()
-            if done := self._errands and self._ray.wait(list(self._errands), timeout=5)[0]:
+            done = self._errands and self._ray.wait(list(self._errands), timeout=5)[0]
+            if done:
                 yield from self._collect(done[0])
             elif not (self._errands and _places(self._ray, self._on_gpus)):
                 raise BackendError("the Ray cluster has no workers; when it has, repeat the command")

@@ -23,7 +23,9 @@ def list_files(folder: Path, on_unreadable: Callable[[Path, str], None] = _warn)
         raise FrameError(f"{folder} is not a folder")
     files, walked, waiting = [], set(), [folder]
     while waiting:
-        if (place := (current := waiting.pop()).resolve()) in walked:  # A link can lead back up.
+        current = waiting.pop()
+        place = current.resolve()
+        if place in walked:  # A link can lead back up.
             continue
         walked.add(place)
         try:
@@ -43,6 +45,7 @@ def list_files(folder: Path, on_unreadable: Callable[[Path, str], None] = _warn)
 
 def list_images(folder: Path) -> list[Path]:
     """Those whose suffix Pillow knows, for where names must match."""
-    if not (files := list(filter(has_image_suffix, list_files(folder)))):
+    files = list(filter(has_image_suffix, list_files(folder)))
+    if not files:
         raise FrameError(f"{folder} holds no images")
     return files

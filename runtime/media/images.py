@@ -171,7 +171,8 @@ def _write_tiff(target: Path, pages: Iterator[Page], count: int) -> list[str]:
             exif.pop(ExifTags.Base.Orientation, None)
             tags = [(tag, "s", 0, text.encode("latin-1"), False) for tag, text in exif.items() if isinstance(text, str)]
             for tag, name in ((ExifTags.Base.InterColorProfile, "icc_profile"), (ExifTags.Base.XMLPacket, "xmp")):
-                if content := page.info.get(name):
+                content = page.info.get(name)
+                if content:
                     tags.append((tag, "B", len(content), content, False))
             options: Any = {"resolution": resolution, "resolutionunit": unit, "extratags": tags, "software": False}
             tiff.write(_samples(page, page.alpha is not None), photometric="rgb", metadata=None, **options)

@@ -107,7 +107,8 @@ def _png_chunks(path: Path, image: Image.Image) -> list[tuple[bytes, bytes]]:
     if image.format == "PNG":
         return [] if image.tell() else list(chunks_to_copy(path))
     codes = None
-    if profile := image.info.get("nclx_profile"):
+    profile = image.info.get("nclx_profile")
+    if profile:
         codes = profile["color_primaries"], profile["transfer_characteristics"]
     elif image.format == "AVIF" and is_installed("av"):
         from runtime.media.video import colour_codes

@@ -29,7 +29,8 @@ def open_frames(path: Path, ground_truth: Path | None = None, topics: Sequence[s
         raise FrameError(f"{path} must be a folder, since frames are paired with their ground truth by name")
     if ground_truth:
         return PairedFolder(path, find_pairs(path, ground_truth))
-    if (source := MediaFolder(path, topics) if path.is_dir() else open_file(path, topics)) is None:
+    source = MediaFolder(path, topics) if path.is_dir() else open_file(path, topics)
+    if source is None:
         raise FrameError(
             f"{path} is no image, video or recording of images" + ("" if is_installed("av") else f"; {without_pyav()}")
         )
@@ -57,7 +58,8 @@ def open_file(path: Path, topics: Sequence[str] = ()) -> MediaFile | None:
         from runtime.media.video import VideoFile
 
         # Motion JPEG begins as a JPEG does.
-        if (video := VideoFile(path)).has_frames(2 if image.format or has_image_suffix(path) else 1):
+        video = VideoFile(path)
+        if video.has_frames(2 if image.format or has_image_suffix(path) else 1):
             return video
         if named == "video" and not image.format:
             return video
@@ -76,7 +78,8 @@ class MediaFolder:
         self.path, self._sources = path, [source for source in opened.values() if source is not None]
         if not self._sources:
             raise FrameError(f"{path} holds no frames")
-        if others := [file.name for file, source in opened.items() if source is None]:
+        others = [file.name for file, source in opened.items() if source is None]
+        if others:
             logger.info(f"{path}: left out {len(others)} files that are no image or video, such as {others[0]}")
         self.files = [source.path for source in self._sources]
         self.topics = tuple(sorted({topic for source in self._sources for topic in source.topics}))
@@ -86,7 +89,8 @@ class MediaFolder:
         return self._parts.frames
 
     def name(self, index: int) -> str:
-        source = self._sources[number := self._parts.part_of(index)]
+        number = self._parts.part_of(index)
+        source = self._sources[number]
         return str(source.path.parent.relative_to(self.path) / source.name(index - self._parts.starts[number]))
 
     def read(self, indices: Sequence[int]) -> Iterator[SourceFrame]:

@@ -60,7 +60,8 @@ def plan_tasks(inputs: Sequence[Path], ledger: Ledger, topics: Sequence[str] = (
     wished = []
     for path, place in tqdm(places.items(), "Listing", unit="file", delay=2, leave=False):
         try:
-            if (source := open_file(path, topics)) is None:
+            source = open_file(path, topics)
+            if source is None:
                 outcomes.append(Outcome(path, Fate.NOT_MEDIA))
             else:
                 wished.append(Task(source, ledger.out / place.with_suffix(source.result_suffix)))
@@ -139,7 +140,8 @@ def _places(inputs: Sequence[Path], ledger: Ledger) -> tuple[dict[Path, Path], l
         is_recording = given / METADATA in files and is_recording_folder(given)
         own_name = root.name if is_recording else ""  # Its files belong together.
         for path in files:
-            if (real := path.parent.resolve() / path.name).is_relative_to(out):
+            real = path.parent.resolve() / path.name
+            if real.is_relative_to(out):
                 if not root.is_relative_to(out) and ledger.knows(ledger.out / real.relative_to(out)):
                     continue  # An earlier result, in an --out that lies within the input.
                 if out.is_relative_to(root):

@@ -63,7 +63,8 @@ class VideoFile:
     @property
     def result_suffix(self) -> str:
         """Most kinds of file cannot hold H.264 with its times, so they become MKV, unless that would cost a track."""
-        if suffix := {".m4v": ".mp4", ".mov": ".mov", ".mp4": ".mp4"}.get(self.path.suffix.lower()):
+        suffix = {".m4v": ".mp4", ".mov": ".mov", ".mp4": ".mp4"}.get(self.path.suffix.lower())
+        if suffix:
             return suffix
         with suppress(FrameError), opened_video(self.path) as container:
             own = _OWN_SUFFIXES.get(container.format.name, ".mkv")
@@ -86,10 +87,12 @@ class VideoFile:
             reached = 0
             for wanted in indices:
                 # One key frame early: in a transport stream a seek can land after its mark.
-                if (start := key_frames[max(0, bisect.bisect_right(key_frames, wanted) - 2)]) > reached:
+                start = key_frames[max(0, bisect.bisect_right(key_frames, wanted) - 2)]
+                if start > reached:
                     container.seek(stamps[start], stream=stream)
                     frames = ((bisect.bisect_left(stamps, frame.pts), frame) for frame in container.decode(stream))
-                if (frame := next((frame for index, frame in frames if index == wanted), None)) is None:
+                frame = next((frame for index, frame in frames if index == wanted), None)
+                if frame is None:
                     raise FrameError(f"{self.path} is cut short: frame {wanted} cannot be decoded")
                 reached = wanted + 1
                 yield SourceFrame(self.name(wanted), to_8_bits(upright(frame)))

@@ -142,7 +142,8 @@ class _RestoredTrack:
         self.stream.time_base = source.time_base
         if source.sample_aspect_ratio:
             self.stream.codec_context.sample_aspect_ratio = source.sample_aspect_ratio
-        if matrix := first.side_data.get("DISPLAYMATRIX"):
+        matrix = first.side_data.get("DISPLAYMATRIX")
+        if matrix:
             self.stream.set_display_matrix(np.frombuffer(bytes(matrix), np.int32).tolist())
 
     def write(self, frame: av.VideoFrame, result: av.VideoFrame) -> None:

@@ -176,7 +176,8 @@ def test_weights_with_the_same_bytes_in_two_types_build(tmp_path):
 
 @pytest.mark.parametrize("keeps", [False, True])
 def test_the_users_frames_gate_the_build_and_are_stored_only_if_they_ask(keeps, checkpoint, tmp_path, caplog):
-    (folder := tmp_path / "secret-site" / "secret-camera").mkdir(parents=True)
+    folder = tmp_path / "secret-site" / "secret-camera"
+    folder.mkdir(parents=True)
     for index, size in enumerate([Size(40, 30), SMALL, SMALL]):
         write_image(folder / f"secret-{index}.png", noise(size, index))
     options = {"sizes": (), "frames": folder.parent, "gate_frames": 8, "work_size": Size(32, 24), "keep_frames": keeps}
@@ -192,7 +193,8 @@ def test_the_users_frames_gate_the_build_and_are_stored_only_if_they_ask(keeps, 
 
 
 def test_a_rebuild_and_a_new_engine_keep_the_permissions(checkpoint, tmp_path):
-    (out := tmp_path / "b").mkdir(0o700)
+    out = tmp_path / "b"
+    out.mkdir(0o700)
     assert stat.S_IMODE(quick(checkpoint, out).path.stat().st_mode) == 0o700
     for path in (out, *out.iterdir()):
         path.chmod(0o750 if path.is_dir() else 0o640)

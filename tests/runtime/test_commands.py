@@ -11,7 +11,8 @@ NO_BUILD_TOOLS = ("torch", "onnx", "onnx_ir", "onnxscript", "scipy", "skimage", 
 
 
 def test_one_corrupt_file_among_a_hundred(red_halver, tmp_path):
-    (frames := tmp_path / "frames").mkdir()
+    frames = tmp_path / "frames"
+    frames.mkdir()
     for number in range(100):
         write_image(frames / f"{number}.png", noise(seed=number))
     (frames / "42.png").write_bytes((frames / "42.png").read_bytes()[:500])
@@ -27,7 +28,8 @@ def test_a_copied_read_only_bundle_runs_without_the_build_tools(red_halver, tmp_
     for path in (*bundle.iterdir(), bundle):
         path.chmod(0o555)
     before = snapshot(bundle)
-    write_image(source := tmp_path / "frame.png", noise()[:20])
+    source = tmp_path / "frame.png"
+    write_image(source, noise()[:20])
     options = ["--out", tmp_path / "out", "--fit", "pad", "--compare"]
     succeeds(command("runtime.restore", bundle, source, *options, without=NO_BUILD_TOOLS))
     np.testing.assert_array_equal(

@@ -52,9 +52,11 @@ def test_a_rebuild_and_adding_an_engine_exclude_each_other(red_halver, tmp_path)
 
 
 def test_a_damaged_reference_is_computed_again(own_cache):
-    expected = (reference := Reference(halve_red(), "weights")).answer(noise(), is_built_in=True)
+    reference = Reference(halve_red(), "weights")
+    expected = reference.answer(noise(), is_built_in=True)
     (path,) = own_cache.glob("built-in/*")
-    for at in range(0, len(whole := path.read_bytes()), len(whole) // 20):
+    whole = path.read_bytes()
+    for at in range(0, len(whole), len(whole) // 20):
         path.write_bytes(whole[:at] + bytes([whole[at] ^ 0xFF]) + whole[at + 1 :])
         restored, floor = reference.answer(noise(), is_built_in=True)
         assert np.array_equal(restored, expected[0]) and floor == expected[1]

@@ -70,7 +70,8 @@ def test_a_damaged_manifest_is_a_message_or_restores_rightly_from_its_own_folder
     (stored / "manifest.json").write_bytes(content)
     try:
         with Restorer(stored, "cpu") as restore:
-            result = restore(frame := noise(Size(16, 16)))
+            frame = noise(Size(16, 16))
+            result = restore(frame)
     except FairweatherError:
         return
     np.testing.assert_allclose(result, red_halved(frame), atol=1)

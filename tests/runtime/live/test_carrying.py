@@ -122,3 +122,24 @@ def test_masks_that_fit_no_camera_are_refused(restorer, red_halver, tmp_path):
         live = LivePipeline(two_sizes, masks={"camera": mask})
         with live, pytest.raises(FrameError, match="the frame is 64x48, but its mask"):
             live.submit(street())
+
+
+def test_carried_frames_behind_a_slow_one_are_not_taken_for_unread(restorer, monkeypatch):
+    with LivePipeline(restorer, deadline=60) as live:
+        one(live, street(), seconds=0)
+        stall = Stall(monkeypatch)
+        for number in range(1, 21):
+            live.submit(street(), seconds=number / 30)
+            assert stall.entered.wait(30)
+        stall.released.set()
+    assert [result.status for result in live] == ["restored"] + ["carried"] * 17 + ["restored"] * 2
+
+
+def test_frames_that_wait_for_a_hung_networks_field_do_not_pile_up(restorer, monkeypatch):
+    with LivePipeline(restorer, every=4) as live:
+        stall = Stall(monkeypatch)
+        for number in range(200):
+            live.submit(street(), seconds=number / 30)
+        pending = live.statistics().pending
+        stall.released.set()
+    assert pending <= 4 * 4, "four frames for the one that runs, the two that wait, and the one that is coming"

@@ -163,7 +163,8 @@ def test_bad_options_are_refused(restorer, options):
 
 
 def test_it_takes_a_camera_and_leaves_it_open(restorer):
-    with LivePipeline(camera := restorer.camera()) as live:
+    camera = restorer.camera()
+    with LivePipeline(camera) as live:
         np.testing.assert_array_equal(one(live, noise()).frame, camera(noise()))
     assert camera(noise()).shape == noise().shape
     with pytest.raises(ValueError, match="pass the restorer itself"):
@@ -206,7 +207,8 @@ def negative(tmp_path_factory):
 def test_a_swap_loses_no_frame(restorer, negative):
     with LivePipeline(restorer, in_flight=2) as live:
         results = [one(live, noise())]
-        (swapping := threading.Thread(target=live.swap, args=(negative,))).start()
+        swapping = threading.Thread(target=live.swap, args=(negative,))
+        swapping.start()
         while swapping.is_alive():
             results.append(one(live, noise()))
         results.append(one(live, noise()))
@@ -253,11 +255,13 @@ def test_closing_returns_while_the_backend_hangs(red_halver, monkeypatch, interr
 
 
 def test_a_child_forked_during_a_call_gets_an_error(restorer, monkeypatch):
-    with LivePipeline(camera := restorer.camera()) as live:
+    camera = restorer.camera()
+    with LivePipeline(camera) as live:
         stall = Stall(monkeypatch)
         live.submit(noise())
         assert stall.entered.wait(30)
-        if (child := os.fork()) == 0:
+        child = os.fork()
+        if child == 0:
             signal.alarm(20)
             refusals = 0
             for call in (restorer, camera, live.submit, lambda _: live.get(), lambda _: restorer.camera()):

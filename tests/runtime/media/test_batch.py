@@ -89,7 +89,8 @@ def test_a_partial_result_never_replaces_a_whole_one_or_passes_for_one(restore, 
     with interrupting(20), pytest.raises(KeyboardInterrupt):
         restore(source="a.mp4")
     result, part = tmp_path / "out" / "a.mp4", tmp_path / "out" / "a.partial.mp4"
-    assert 10 < (kept := len(open_frames(part))) <= 20 and not result.exists()
+    kept = len(open_frames(part))
+    assert 10 < kept <= 20 and not result.exists()
     assert f"is in {part}" in caplog.text and "with 1 to do" in caplog.text
     with interrupting(8), pytest.raises(KeyboardInterrupt):
         restore(source="a.mp4")
@@ -132,7 +133,8 @@ def test_a_folder_of_videos_and_images_is_one_source(tmp_path):
 def test_no_result_takes_anothers_name(tmp_path):
     names = ["a.png", "a.jpg", "a-jpg.png", "B.JPG", "rue d'été.png", "left/c.png", "._a.jpg", ".DS_Store", "notes.txt"]
     for name in (*names, "../other/B.JPG"):
-        (path := tmp_path / "in" / name).parent.mkdir(parents=True, exist_ok=True)
+        path = tmp_path / "in" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
         path.touch()
     out = tmp_path / "in" / "out"
     tasks, _ = plan_tasks([tmp_path / "in", tmp_path / "other", tmp_path / "in" / "a.png"], Ledger(out))
@@ -148,7 +150,8 @@ def test_no_result_takes_anothers_name(tmp_path):
 
 
 def test_results_never_go_among_their_inputs(tmp_path):
-    (inner := tmp_path / "inner").mkdir()
+    inner = tmp_path / "inner"
+    inner.mkdir()
     (inner / "a.jpg").touch()
     for given in (inner, inner / "a.jpg", tmp_path):
         with pytest.raises(FrameError, match="choose another --out"):
@@ -172,9 +175,11 @@ def test_of_two_runs_that_want_one_name_one_gets_it(red_halver, tmp_path):
         take_the_place(new, path)
 
     def run(seed):
-        (source := tmp_path / str(seed) / "a.png").parent.mkdir()
+        source = tmp_path / str(seed) / "a.png"
+        source.parent.mkdir()
         write_image(source, noise(seed=seed))
-        tasks, _ = plan_tasks([source], ledger := Ledger(tmp_path / "out"))
+        ledger = Ledger(tmp_path / "out")
+        tasks, _ = plan_tasks([source], ledger)
         return Batch(restorer, ledger).do(*tasks)
 
     with (
@@ -206,7 +211,8 @@ def test_sigterm_keeps_a_part_that_opens_and_nothing_hidden(kind, restore, tmp_p
 
 
 def test_a_folder_that_cannot_be_read_costs_no_other(restore, tmp_path):
-    (locked := tmp_path / "in" / "lost+found").mkdir()
+    locked = tmp_path / "in" / "lost+found"
+    locked.mkdir()
     scandir = os.scandir
 
     def refusing(path):
@@ -229,7 +235,8 @@ def test_inputs_of_one_name_cost_work_in_proportion(tmp_path):
 
 
 def test_names_reach_the_terminal_as_text(red_halver, tmp_path):
-    (folder := tmp_path / "in").mkdir()
+    folder = tmp_path / "in"
+    folder.mkdir()
     write_plain_video(folder / "clip\x1b[2J.mp4", "libx264", frames=2)
     for name in ("notes\r\x9b.txt", "broken\nInto out.png"):
         (folder / name).write_text("text")

@@ -16,7 +16,8 @@ def results_in(folder):
 
 
 def test_a_killed_worker_changes_neither_results_nor_account_nor_resuming(red_halver, tmp_path):
-    (source := tmp_path / "in").mkdir()
+    source = tmp_path / "in"
+    source.mkdir()
     for index in range(600):
         write_image(source / f"{index}.png", noise(seed=index))
     write_recording(source / "drive", "bag")
@@ -48,6 +49,7 @@ def test_it_says_what_it_waits_for(monkeypatch, caplog):
 
 
 def test_without_ray_it_says_what_to_install(red_halver, tmp_path):
-    write_image(source := tmp_path / "a.png", noise())
+    source = tmp_path / "a.png"
+    write_image(source, noise())
     arguments = red_halver(), source, "--out", tmp_path / "out", "--ray"
     assert "[ray]" in refusal(command("runtime.restore", *arguments, without=("ray",)))

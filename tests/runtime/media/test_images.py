@@ -91,7 +91,8 @@ def test_tiffs_as_instruments_write_them(values, options, tmp_path):
 
 @pytest.mark.parametrize("suffix", [".tif", ".png", ".ppm"])
 def test_sixteen_bits_as_opencv_writes_them(suffix, tmp_path):
-    cv2.imwrite(str(path := tmp_path / f"a{suffix}"), DEEP[..., ::-1])
+    path = tmp_path / f"a{suffix}"
+    cv2.imwrite(str(path), DEEP[..., ::-1])
     assert np.array_equal(read_image(path), PICTURE)
 
 

@@ -47,7 +47,8 @@ def test_the_profile_and_exif(suffix, tmp_path):
 
 @pytest.mark.parametrize("orientation", range(1, 9))
 def test_each_orientation(orientation, tmp_path):
-    Image.fromarray(noise()).save(path := tmp_path / "a.png", exif=exif(orientation))
+    path = tmp_path / "a.png"
+    Image.fromarray(noise()).save(path, exif=exif(orientation))
     with Image.open(path) as before, Image.open(unchanged(path)[0]) as after:
         assert np.array_equal(ImageOps.exif_transpose(after), ImageOps.exif_transpose(before))
 
@@ -57,21 +58,24 @@ def test_text_resolution_and_colour_chunks(tmp_path):
     chunks.add_text("Author", "Zoë")
     chunks.add(b"gAMA", (55555).to_bytes(4, "big"))
     chunks.add(b"cICP", bytes([12, 13, 0, 1]))
-    Image.fromarray(noise()).save(path := tmp_path / "a.png", pnginfo=chunks, dpi=(300, 300))
+    path = tmp_path / "a.png"
+    Image.fromarray(noise()).save(path, pnginfo=chunks, dpi=(300, 300))
     before, after = (dict(png.Reader(bytes=x.read_bytes()).chunks()) for x in (path, unchanged(path)[0]))
     assert all(after[kind] == before[kind] for kind in (b"gAMA", b"cICP", b"pHYs"))
     assert after[b"iTXt"] == "Author\0\0\0\0\0Zoë".encode()
 
 
 def test_xmp_and_a_comment(tmp_path):
-    Image.fromarray(noise()).save(path := tmp_path / "a.jpg", xmp=b"<x:xmpmeta>yaw</x:xmpmeta>", comment="wet road")
+    path = tmp_path / "a.jpg"
+    Image.fromarray(noise()).save(path, xmp=b"<x:xmpmeta>yaw</x:xmpmeta>", comment="wet road")
     with Image.open(unchanged(path)[0]) as result:
         assert result.text == {"XML:com.adobe.xmp": "<x:xmpmeta>yaw</x:xmpmeta>", "Comment": "wet road"}
 
 
 @pytest.mark.parametrize(("suffix", "channels"), [(".png", 3), (".png", 4), (".tif", 3), (".ppm", 3), (".pgm", 1)])
 def test_every_one_of_sixteen_bits(suffix, channels, tmp_path):
-    cv2.imwrite(str(path := tmp_path / f"a{suffix}"), DEEP[..., :channels])
+    path = tmp_path / f"a{suffix}"
+    cv2.imwrite(str(path), DEEP[..., :channels])
     target, losses = unchanged(path)
     result = cv2.imread(str(target), cv2.IMREAD_UNCHANGED)
     assert np.all(result == DEEP[..., :channels]) and not losses
@@ -80,7 +84,8 @@ def test_every_one_of_sixteen_bits(suffix, channels, tmp_path):
 @pytest.mark.parametrize("brightest", [65535, 2000])
 def test_a_phones_ten_bits(brightest, tmp_path):
     ramp = np.linspace(0, brightest, 48 * 64).astype(np.uint16).reshape(48, 64, 1).repeat(3, axis=2)
-    pillow_heif.from_bytes("RGB;16", (64, 48), ramp.tobytes()).save(path := tmp_path / "a.heic", quality=-1)
+    path = tmp_path / "a.heic"
+    pillow_heif.from_bytes("RGB;16", (64, 48), ramp.tobytes()).save(path, quality=-1)
     result = cv2.imread(str(unchanged(path)[0]), cv2.IMREAD_UNCHANGED)
     np.testing.assert_allclose(result, ramp.astype(int), atol=128)
     assert len(np.unique(result)) >= brightest // 64
@@ -101,14 +106,16 @@ def test_every_png_of_the_suite_comes_through(tmp_path):
 @pytest.mark.parametrize("options", [[], ["--compare"]])
 def test_transparency(options, restore, tmp_path):
     alpha = noise(seed=1)[..., 0] | 1
-    Image.fromarray(np.dstack([noise(), alpha])).save(path := tmp_path / "a.png")
+    path = tmp_path / "a.png"
+    Image.fromarray(np.dstack([noise(), alpha])).save(path)
     result = cv2.cvtColor(cv2.imread(str(restore(path, *options)), cv2.IMREAD_UNCHANGED), cv2.COLOR_BGRA2RGBA)
     assert np.array_equal(result[:, -64:], np.dstack([red_halved(noise()), alpha]))
 
 
 def test_pages_keep_their_depth_profile_and_tags(tmp_path):
     tags = [(TAG.InterColorProfile, "B", len(PROFILE), PROFILE), (TAG.Model, "s", 0, "Roof camera")]
-    with tifffile.TiffWriter(path := tmp_path / "a.tif", bigtiff=True) as tiff:
+    path = tmp_path / "a.tif"
+    with tifffile.TiffWriter(path, bigtiff=True) as tiff:
         for page in (DEEP[..., :3], noise()):
             tiff.write(page, resolution=(300, 300), extratags=tags)
     target, losses = unchanged(path)
@@ -129,7 +136,8 @@ def test_what_cannot_be_kept_is_named(restore, tmp_path, caplog):
 
 def test_an_animation_is_streamed_and_keeps_its_loops(tmp_path):
     frames = (Image.new("L", (128, 128), number % 2 * 200) for number in range(400))
-    next(frames).save(path := tmp_path / "a.gif", save_all=True, append_images=frames, duration=40, loop=2)
+    path = tmp_path / "a.gif"
+    next(frames).save(path, save_all=True, append_images=frames, duration=40, loop=2)
     tracemalloc.start()
     target, _ = unchanged(path)
     peak = tracemalloc.get_traced_memory()[1]

@@ -146,7 +146,8 @@ def test_interlacing_time_and_place_are_kept(suffix, first, tmp_path):
     options = {"flags": "+ildct+ilme", "x264-params": f"{first}=1"}
     fields = {"tff": 2, "bff": 3}[first]
     source = write_planes(tmp_path / f"a{suffix}", (99, 128, 128), options=options, tags=tags, field_order=fields)
-    VideoFile(source).rewrite(result := tmp_path / f"b{suffix}", EachFrame())
+    result = tmp_path / f"b{suffix}"
+    VideoFile(source).rewrite(result, EachFrame())
     with av.open(str(source)) as before, av.open(str(result)) as after:
         assert after.streams.video[0].codec_context.field_order == before.streams.video[0].codec_context.field_order > 1
         kept = {key.lower(): set(value.split(";")) for key, value in after.metadata.items()}  # FFmpeg joins repeats.
@@ -189,7 +190,8 @@ def test_a_full_disk_keeps_the_frames_and_the_other_files_go_on(suffix, red_halv
         resource.setrlimit(resource.RLIMIT_FSIZE, (900_000, 900_000))
 
     result = command("runtime.restore", red_halver(), tmp_path / "in", "--out", tmp_path / "out", preexec_fn=small_disk)
-    assert "1 restored" in (message := refusal(result))
+    message = refusal(result)
+    assert "1 restored" in message
     assert (
         100
         < len(VideoFile(tmp_path / "out" / f"a.partial{suffix}"))

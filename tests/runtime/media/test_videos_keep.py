@@ -41,7 +41,8 @@ def packet(stream, content, tick):
 
 @pytest.mark.parametrize("suffix", [".mp4", ".mkv"])
 def test_each_track_is_restored_whatever_its_length(suffix, restore, tmp_path):
-    with av.open(str(path := tmp_path / f"a{suffix}"), "w") as file:
+    path = tmp_path / f"a{suffix}"
+    with av.open(str(path), "w") as file:
         front, rear = add_track(file), add_track(file)
         rear.metadata["language"], rear.disposition = "deu", av.stream.Disposition.default
         file.mux(encode(front, [picture(0)] * 5) + encode(rear, [picture(50)] * 60))
@@ -54,7 +55,8 @@ def test_each_track_is_restored_whatever_its_length(suffix, restore, tmp_path):
 
 
 def test_a_track_that_the_bundle_refuses_is_copied_into_a_part(restore, tmp_path):
-    with av.open(str(path := tmp_path / "a.mp4"), "w") as file:
+    path = tmp_path / "a.mp4"
+    with av.open(str(path), "w") as file:
         front, rear = add_track(file), add_track(file, (32, 32))
         file.mux(encode(front, [picture(0)] * 5) + encode(rear, [picture(0, 32, 32)] * 5))
     with pytest.raises(FrameError, match=r"video track 1 is not restored: the frame is 32x32.*a\.partial\.mp4"):
@@ -65,7 +67,8 @@ def test_a_track_that_the_bundle_refuses_is_copied_into_a_part(restore, tmp_path
 
 @pytest.mark.parametrize(("name", "kind"), [("a.mp4", "mp4"), ("a.insv", "mp4"), ("a.MTS", "mpegts")])
 def test_a_data_track(name, kind, tmp_path):
-    with av.open(str(path := tmp_path / name), "w", kind) as file:
+    path = tmp_path / name
+    with av.open(str(path), "w", kind) as file:
         pictures, places = add_track(file), file.add_data_stream("bin_data")
         places.time_base = Fraction(1, 1000)
         for tick, encoded in enumerate(encode(pictures, [picture(0)] * 10)):
@@ -77,8 +80,10 @@ def test_a_data_track(name, kind, tmp_path):
 
 def test_subtitles_an_attachment_and_a_cover(tmp_path):
     (tmp_path / "a.srt").write_text("".join(f"1\n00:00:00,040 --> 00:00:00,200\n{x}\n\n" for x in ("50 km/h", "north")))
-    Image.fromarray(noise()).save(cover := BytesIO(), "png")
-    with av.open(str(path := tmp_path / "a.mkv"), "w") as file, av.open(str(tmp_path / "a.srt")) as words:
+    cover = BytesIO()
+    Image.fromarray(noise()).save(cover, "png")
+    path = tmp_path / "a.mkv"
+    with av.open(str(path), "w") as file, av.open(str(tmp_path / "a.srt")) as words:
         pictures, text = add_track(file), file.add_stream_from_template(words.streams[0])
         file.add_attachment("lens.yaml", "text/plain", b"focal: 4")
         file.add_attachment("cover.png", "image/png", cover.getvalue())
@@ -93,7 +98,8 @@ def test_subtitles_an_attachment_and_a_cover(tmp_path):
 
 @pytest.mark.parametrize("suffix", [".mp4", ".mov", ".mkv"])
 def test_chapters_and_tags(suffix, tmp_path):
-    with av.open(str(path := tmp_path / f"a{suffix}"), "w") as file:
+    path = tmp_path / f"a{suffix}"
+    with av.open(str(path), "w") as file:
         track = add_track(file)
         file.metadata["title"] = "Monday"
         spans = {"Town": (0, 5), "Bridge": (5, 100)}  # The last outlasts the pictures.
@@ -113,7 +119,8 @@ def test_chapters_and_tags(suffix, tmp_path):
 
 @pytest.mark.parametrize("suffix", [".mp4", ".mov"])
 def test_a_timecode(suffix, tmp_path):
-    with av.open(str(path := tmp_path / f"a{suffix}"), "w") as file:
+    path = tmp_path / f"a{suffix}"
+    with av.open(str(path), "w") as file:
         track = add_track(file)
         track.metadata["timecode"] = "01:02:03:04"
         file.mux(encode(track, [picture(0)] * 10))
@@ -123,7 +130,8 @@ def test_a_timecode(suffix, tmp_path):
 
 
 def test_an_mp4s_cover(tmp_path):
-    with av.open(str(path := tmp_path / "a.mp4"), "w") as file:
+    path = tmp_path / "a.mp4"
+    with av.open(str(path), "w") as file:
         track, cover = add_track(file), file.add_stream("mjpeg")
         cover.codec_context.width, cover.codec_context.height, cover.codec_context.pix_fmt = 64, 48, "yuvj420p"
         cover.disposition = av.stream.Disposition.attached_pic
@@ -155,16 +163,19 @@ TICKS = {
 @pytest.mark.parametrize("suffix", [".mkv", ".mp4"])
 @pytest.mark.parametrize("name", TICKS)
 def test_odd_timestamps_do_not_drift(name, suffix, tmp_path):
-    with av.open(str(path := tmp_path / "a.mkv"), "w") as file:
+    path = tmp_path / "a.mkv"
+    with av.open(str(path), "w") as file:
         for encoded, tick in zip(encode(add_track(file), [picture(0)] * 50), TICKS[name], strict=True):
             encoded.pts = encoded.dts = tick
             file.mux(encoded)
-    VideoFile(path).rewrite(target := tmp_path / f"b{suffix}", EachFrame())
+    target = tmp_path / f"b{suffix}"
+    VideoFile(path).rewrite(target, EachFrame())
     assert [x.time for x in frames_of(target)] == pytest.approx([tick / 25 for tick in TICKS[name]], abs=0.02)
 
 
 def test_one_wrong_timestamp_shifts_no_other_frame(tmp_path):
-    with av.open(str(path := tmp_path / "a.ts"), "w") as file:
+    path = tmp_path / "a.ts"
+    with av.open(str(path), "w") as file:
         file.mux(encode(add_track(file), [picture(0)] * 40))
     data = bytearray(path.read_bytes())
     stamps = [place + 9 for place in range(len(data)) if data[place : place + 4] == b"\0\0\1\xe0"]
@@ -176,7 +187,8 @@ def test_one_wrong_timestamp_shifts_no_other_frame(tmp_path):
 def test_a_size_that_changes_is_kept_and_named(tmp_path):
     sizes = [(64, 48), (96, 32), (64, 48)]
     segments = (write_plain_video(tmp_path / "one.ts", "libx264", 5, lambda i, x=x: picture(i, *x)) for x in sizes)
-    (path := tmp_path / "a.ts").write_bytes(b"".join(segment.read_bytes() for segment in segments))
+    path = tmp_path / "a.ts"
+    path.write_bytes(b"".join(segment.read_bytes() for segment in segments))
     target, (note,) = unchanged(path)
     assert [(x.width, x.height) for x in frames_of(target)] == [x for x in sizes for _ in range(5)]
     assert "changes size to 96x32" in note
@@ -188,7 +200,8 @@ def test_ten_bits_keep_their_levels(layout, restore, tmp_path):
         return np.frombuffer(frame.planes[0], "<u2").reshape(48, -1)[:, :64].astype(int)
 
     ramp = np.linspace(0, 65535, 48 * 64).astype(np.uint16).reshape(48, 64, 1).repeat(3, axis=2)
-    with av.open(str(path := tmp_path / "a.mp4"), "w") as file:
+    path = tmp_path / "a.mp4"
+    with av.open(str(path), "w") as file:
         file.mux(encode(add_track(file, layout=layout), [ramp] * 3))
     seen = []
     VideoFile(path).rewrite(tmp_path / "b.mp4", EachFrame(lambda frame: seen.append(frame) or frame))
