@@ -8,7 +8,6 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
@@ -62,13 +61,12 @@ class PictureRestorer:
         self._restorer, self._settings = restorer, settings
         # A small frame leaves the CPU's cores partly idle, so several go at once. Large ones would need the memory.
         is_small = restorer.gpu is None and max(map(math.prod, restorer.sizes)) <= _SMALL_FRAME
-        cameras = [restorer.camera() for _ in range(_SMALL_FRAMES_AT_ONCE if is_small else 1)]
-        self._idle_cameras: SimpleQueue[Camera] = SimpleQueue()
-        for camera in cameras:
-            self._idle_cameras.put(camera)
-        self.options = video_options(cameras[0], settings.smooth, settings.every, has_mask=bool(settings.masks))
-        self._runner = cameras[0].field_runner
-        self._frames = {size: open_frames(cameras[0], size) for size in restorer.sizes}
+        self._free_cameras = threading.Semaphore(_SMALL_FRAMES_AT_ONCE if is_small else 1)
+        camera = restorer.camera()
+        self._idle_cameras = [camera]
+        self.options = video_options(camera, settings.smooth, settings.every, has_mask=bool(settings.masks))
+        self._runner = camera.field_runner
+        self._frames = {size: open_frames(camera, size) for size in restorer.sizes}
         self._placed_masks: dict[Mask, PlacedMask] = {}
         self._placing = threading.Lock()
 
@@ -109,11 +107,16 @@ class PictureRestorer:
 
     @contextmanager
     def _camera(self) -> Iterator[Camera]:
-        camera = self._idle_cameras.get()
-        try:
-            yield camera
-        finally:
-            self._idle_cameras.put(camera)
+        """Each costs a run of the network to prove, so another is opened only when all are busy."""
+        with self._free_cameras:
+            try:
+                camera = self._idle_cameras.pop()
+            except IndexError:
+                camera = self._restorer.camera()
+            try:
+                yield camera
+            finally:
+                self._idle_cameras.append(camera)
 
     def _placed(self, mask: Mask) -> PlacedMask:
         """Fitted to the bundle as its frames are. A pixel that any hidden one has a part in is hidden."""
