@@ -41,10 +41,6 @@ class DelayedRestorer(Restorer):
         return _DelayedBackend(self.bundle, self._delays, self.backend_times)
 
 
-def delayed_restorer(bundle: Path, seconds: float) -> DelayedRestorer:
-    return DelayedRestorer(bundle, Delays(seconds))
-
-
 class _DelayedBackend(OnnxBackend):
     def __init__(self, bundle: Bundle, delays: Delays, times: list[float]) -> None:
         super().__init__(bundle, BACKENDS["cpu"], None)

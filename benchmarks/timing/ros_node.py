@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.timing.delayed_backend import delayed_restorer
+from benchmarks.timing.delayed_backend import DelayedRestorer, Delays
 from benchmarks.timing.simulated_cameras import RATE
 from runtime.backends.checks import percentiles
 from runtime.errors import FairweatherError
@@ -72,7 +72,7 @@ def node_overhead(bundle: Path, seconds: float) -> dict[str, Any]:
         pass
 
     rclpy.init(args=[])
-    restorer = delayed_restorer(bundle, _DELAY)
+    restorer = DelayedRestorer(bundle, Delays(_DELAY, step=0))
     image = Image(**_image_fields(restorer))
     added, publishing = [], []
     # The deadline is long, so that on a busy machine each frame still goes through the backend.

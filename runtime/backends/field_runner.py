@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import threading
+import time
 from collections import defaultdict
 from typing import Any
 
@@ -58,6 +59,17 @@ class FieldRunner:
             for name in names:
                 if (size, name) not in self._proved:
                     self._idle[size, name].append(self._open(size, name))
+
+    def seconds(self, size: Size, name: StepName) -> float:
+        """The time of one call on host arrays, the less of two."""
+        layout, (frames, references) = self._layouts[size], self._first_goldens[size]
+        inputs, out = golden_inputs(layout, name, frames[0], references[0]), layout.tensor(STEPS[name][1]).empty()
+        times = []
+        for _ in range(2):
+            start = time.perf_counter()
+            self.run(size, name, out, **inputs)
+            times.append(time.perf_counter() - start)
+        return min(times)
 
     def close(self, timeout: float) -> bool:
         """Waits for calls in progress. If one hangs it returns False, and frees nothing."""

@@ -11,6 +11,7 @@ from typing import Any
 
 from runtime.camera import Camera
 from runtime.errors import FairweatherError
+from runtime.frames import Size
 from runtime.live.feed import Feed, Ticket
 from runtime.live.results import Result, Status
 from runtime.live.scheduler import Scheduler
@@ -26,20 +27,18 @@ class Board:
         self,
         contexts: list[Camera],
         options: VideoOptions,
+        carried_sizes: set[Size],
         feeds: Mapping[str, Feed],
         deadline: float | None,
         queue_size: int,
-        carry: bool,
     ) -> None:
         self.contexts, self.options, self.feeds, self.changed = contexts, options, feeds, threading.Condition()
         self._deadline = deadline - min(_MARGIN, deadline / 10) if deadline else math.inf
         self.scheduler = Scheduler[Ticket](feeds, self._deadline, queue_size)
-        self._carry, self._most_unread = carry, queue_size + len(contexts)
+        #: Those at which a frame that is late may be carried.
+        self._carried_sizes = carried_sizes
+        self._most_unread = queue_size + len(contexts)
         self.is_finished = False
-
-    @property
-    def carries_late_frames(self) -> bool:
-        return self._carry and math.isfinite(self._deadline) and self.contexts[0].field_runner is not None
 
     @property
     def tickets(self) -> list[Ticket]:
@@ -61,7 +60,7 @@ class Board:
                 submitted=now,
                 moment=moment,
                 index=feed.counts["submitted"],
-                may_be_carried=self.carries_late_frames or not is_for_network,
+                may_be_carried=shot.size in self._carried_sizes or not is_for_network,
             )
             feed.counts["submitted"] += 1
             self._drop_unread(feed)
@@ -88,11 +87,11 @@ class Board:
                     return None
                 self.wait_until(min(give_up, next_late))
 
-    def go_over_to(self, contexts: list[Camera], options: VideoOptions) -> None:
+    def go_over_to(self, contexts: list[Camera], options: VideoOptions, carried_sizes: set[Size]) -> None:
         """Nothing that was learnt of the old bundle is kept."""
         with self.changed:
             self.require_unfinished()
-            self.contexts, self.options = contexts, options
+            self.contexts, self.options, self._carried_sizes = contexts, options, carried_sizes
             self.scheduler.forget_backend()
             for feed in self.feeds.values():
                 feed.bypass.reset()
@@ -157,14 +156,14 @@ class Board:
                     ticket.may_be_carried = False
                     self.changed.notify_all()
         for ticket in self.scheduler.waiting:
-            if ticket.status and not (self._needs_fields and self.scheduler.is_worth_running_late(ticket)):
+            needs_field = not self.is_finished and self.carries_frames_like(ticket)
+            if ticket.status and not (needs_field and self.scheduler.is_worth_running_late(ticket)):
                 self.scheduler.withdraw(ticket, now)
                 self.changed.notify_all()
         return soonest
 
-    @property
-    def _needs_fields(self) -> bool:
-        return not self.is_finished and (self.carries_late_frames or self.options.every > 1)
+    def carries_frames_like(self, ticket: Ticket) -> bool:
+        return ticket.shot.size in self._carried_sizes or self.options.every > 1
 
     def _drop_unread(self, feed: Feed) -> None:
         """The oldest, of results that could have been read. Those behind a slow frame could not."""

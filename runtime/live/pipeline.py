@@ -73,16 +73,16 @@ class LivePipeline:
 
         self._pid, self._swapping = os.getpid(), threading.Lock()
         self._smooth, self._every, self._most_change = smooth, every, most_change
-        self._carries = carry and deadline is not None
+        self._carry, self._deadline, self._camera_count = carry, deadline, len(cameras)
         with ExitStack() as opened:
             contexts = _contexts_of(restorer, in_flight, opened)
             self._frames = {size: open_frames(contexts[0], size) for size in restorer.sizes}
             self._masks = {name: self._place(Mask(path)) for name, path in masks.items()}
-            options = self._prepare(contexts[0])
+            options, carried_sizes = self._prepare(contexts[0])
             self._opened = opened.pop_all()
         self._sizes_met: set[Size] = set()
         self._feeds = {name: Feed(ClearBypass(clear_below, probe_every), Timeline(options.every)) for name in cameras}
-        self._board = Board(contexts, options, self._feeds, deadline, queue_size, carry)
+        self._board = Board(contexts, options, carried_sizes, self._feeds, deadline, queue_size)
         self._stand_ins = StandIns(self._board)
         self._restoring = self._start_restoring()
 
@@ -147,9 +147,9 @@ class LivePipeline:
                 bundle = opened.enter_context(Restorer(bundle, old.backend, old.gpu.index if old.gpu else 0))
             self._require_like(bundle)
             contexts = _contexts_of(bundle, len(board.contexts), opened)
-            options = self._prepare(contexts[0])
+            options, carried_sizes = self._prepare(contexts[0])
             with board.changed:
-                board.go_over_to(contexts, options)
+                board.go_over_to(contexts, options, carried_sizes)
                 self._stand_ins.replace_carriers()
                 self._restoring = self._start_restoring()
             retired, self._opened = self._opened, opened.pop_all()
@@ -191,14 +191,25 @@ class LivePipeline:
             raise BundleError(f"the mask {mask.path} is {Size.of(mask.hidden)}, but the bundle has {sizes}")
         return mask, PlacedMask(mask.hidden, frames)
 
-    def _prepare(self, context: Camera) -> VideoOptions:
-        """Checks the options against a bundle, and proves the steps that they need."""
-        options = video_options(context, self._smooth, self._every, has_mask=bool(self._masks))
-        if self._carries and context.field_runner:
-            context.field_runner.prove("measure", "carry")
-        elif self._carries:
+    def _prepare(self, context: Camera) -> tuple[VideoOptions, set[Size]]:
+        """Checks the options against a bundle, and proves their steps. Also gives the sizes at which it can carry."""
+        options, runner = video_options(context, self._smooth, self._every, bool(self._masks)), context.field_runner
+        if not (self._carry and self._deadline):
+            return options, set()
+        if runner is None:
             logger.warning(f"Late frames will be raw, not carried. {how_to_get_a_field(context.bundle)}")
-        return options
+            return options, set()
+        runner.prove("measure", "carry")
+        sizes = set(context.sizes)
+        for size in context.sizes if context.gpu is None else ():
+            seconds = runner.seconds(size, "measure") + self._camera_count * runner.seconds(size, "carry")
+            if seconds > self._deadline / 2:  # Trying would only take the CPU from restored and raw frames.
+                sizes.remove(size)
+                logger.warning(
+                    f"Late frames of {size} will be raw, not carried: on this CPU, a field for all cameras takes "
+                    f"{1000 * seconds:.0f} ms, which is over half of the deadline"
+                )
+        return options, sizes
 
     def _start_restoring(self) -> list[RestoringThread]:
         threads = [RestoringThread(self._board, context, self._most_change) for context in self._board.contexts]

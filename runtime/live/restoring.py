@@ -71,7 +71,7 @@ class RestoringThread(threading.Thread):
             board.changed.notify_all()
 
     def _needs_field(self, ticket: Ticket) -> bool:
-        if self._options.keeps_field or not self._board.carries_late_frames:
+        if self._options.keeps_field or not self._board.carries_frames_like(ticket):
             return self._options.keeps_field
         kept = self._board.feeds[ticket.camera].kept
         if kept is None or kept.moment.scene != ticket.moment.scene:

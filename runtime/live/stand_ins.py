@@ -78,14 +78,15 @@ class StandIns:
                 if ticket is None:
                     return
                 ticket.is_raw_begun = True
-            start, raw = time.thread_time(), None
+            start, own_start, raw = time.monotonic(), time.thread_time(), None
             try:
                 raw = ticket.shot.raw()
             except Exception as error:  # The GPU has failed altogether, or memory has run out.
                 logger.error(f"Frame {ticket.index} of {ticket.camera} is lost: {error}")
             with board.changed:
-                # In the thread's own time. If waits for the CPU counted, each would begin more frames early.
-                self._raw_times.add(ticket.kind, time.thread_time() - start, time.monotonic())
+                # A wait for the CPU counts only in part. Else each would make more frames begin early, and wait longer.
+                seconds = min(time.monotonic() - start, 2 * (time.thread_time() - own_start))
+                self._raw_times.add(ticket.kind, seconds, time.monotonic())
                 feed = board.feeds[ticket.camera]
                 if raw is not None:
                     ticket.raw = raw
@@ -114,7 +115,7 @@ class StandIns:
         """`rounds` is how many frames each thread may have to make by this one's deadline."""
         if ticket.carrying != "not begun" or not (self._field_for(ticket) is not None or self._is_raw_on_gpu(ticket)):
             return math.inf
-        if now + self._carry_times.of(ticket.kind, now) >= ticket.due:
+        if not self._has_time_to_carry(ticket, now):
             return math.inf
         return now if ticket.status else _before_due(ticket, rounds * self._carry_times.last(ticket.kind), _CARRY_SHARE)
 
@@ -123,7 +124,7 @@ class StandIns:
             ticket.status
             and ticket.may_yet_be_carried
             and ticket.carrying == "not begun"
-            and not self._has_hope(ticket)
+            and not self._has_hope(ticket, now)
         ):
             ticket.may_be_carried = False
             self._board.changed.notify_all()
@@ -137,9 +138,13 @@ class StandIns:
         kept = self._board.feeds[ticket.camera].kept
         return kept.carried_to(ticket.moment) if kept and ticket.may_yet_be_carried else None
 
-    def _has_hope(self, ticket: Ticket) -> bool:
-        """Whether there is a field for it, or the network may be about to give one."""
-        return self._board.scheduler.is_busy_with(ticket.camera) or self._field_for(ticket) is not None
+    def _has_time_to_carry(self, ticket: Ticket, now: float) -> bool:
+        return now + self._carry_times.of(ticket.kind, now) < ticket.due
+
+    def _has_hope(self, ticket: Ticket, now: float) -> bool:
+        """Whether there is time to carry it, and a field or a frame that may be about to give one."""
+        may_have_field = self._board.scheduler.is_busy_with(ticket.camera) or self._field_for(ticket) is not None
+        return may_have_field and self._has_time_to_carry(ticket, now)
 
     def _is_raw_on_gpu(self, ticket: Ticket) -> bool:
         """A device frame is made raw by carrying a field that changes nothing, so that it stays on the GPU."""

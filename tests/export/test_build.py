@@ -67,7 +67,7 @@ def checkpoint(tmp_path):
     return save(small("compact"), tmp_path / "weights.safetensors")
 
 
-@pytest.mark.parametrize("name", [name for name in SMALL_NETWORKS if not name.endswith("-paper")])
+@pytest.mark.parametrize("name", SMALL_NETWORKS)
 def test_every_network_builds_an_fp16_engine(name, tmp_path):
     bundle = quick(save(small(name), tmp_path / "a.safetensors"), tmp_path / "b", sizes=(Size(70, 50),), **RTX)
     (graph,) = bundle.manifest.graphs

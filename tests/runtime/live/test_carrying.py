@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from runtime import BundleError, FrameError, LivePipeline, Restorer, VideoRestorer
+from runtime.backends.field_runner import FieldRunner
 from runtime.backends.onnx_backend import OnnxRunner, OnnxStep
 from runtime.bundle.parity import psnr
 from runtime.frames import Size
@@ -143,3 +144,11 @@ def test_frames_that_wait_for_a_hung_networks_field_do_not_pile_up(restorer, mon
         pending = live.statistics().pending
         stall.released.set()
     assert pending <= 4 * 4, "four frames for the one that runs, the two that wait, and the one that is coming"
+
+
+def test_a_cpu_too_slow_to_carry_in_time_says_so_and_does_not_try(restorer, monkeypatch, caplog):
+    monkeypatch.setattr(FieldRunner, "seconds", lambda *_: 10)
+    with LivePipeline(restorer, deadline=30) as live:
+        monkeypatch.setattr(OnnxStep, "run", raise_error)
+        assert one(live, street()).status == "restored"
+    assert "Late frames of 64x48 will be raw" in caplog.text
