@@ -127,8 +127,9 @@ def soak(bundle: Path, frames: int = 10_000) -> dict[str, Any]:
     last, out_of_order, memory = -1, 0, []
     with _FaultyRestorer(bundle) as restorer, LivePipeline(restorer, _DEADLINE, in_flight=2) as live:
         for index in range(frames):
-            live.submit(np.full((SMALL.height, SMALL.width, 3), index % 256, np.uint8), timestamp=index)
             in_burst = index % 500 < 10
+            level = (97 * index if in_burst else index // 4) % 256  # Each frame of a burst is a cut, and has no field.
+            live.submit(np.full((SMALL.height, SMALL.width, 3), level, np.uint8), timestamp=index)
             left_pending = 1 if index < frames - 1 else 0  # So that two frames are in flight.
             while not in_burst and live.statistics().pending > left_pending:
                 result = live.get()

@@ -165,8 +165,8 @@ class VideoCopy:
 
 
 def _restored(turn: Turn, frame: av.VideoFrame) -> av.VideoFrame:
-    with turn:
-        restored = turn(upright(frame))
+    with turn as restore:
+        restored = restore(upright(frame))
     return like(frame, restored)
 
 

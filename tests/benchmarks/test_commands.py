@@ -34,7 +34,7 @@ def test_build_time_and_precision(tmp_path):
             write_image(tmp_path / folder / f"{scene.name}.png", scene.frame if folder == "in" else scene.clean)
     options = ["--size", "64x48", "--gate-frames", 1, "--precision", "int8", "--out", tmp_path / "b"]
     built = json.loads(succeeds(command("benchmarks.build_time", checkpoint, *options)))
-    assert set(built["seconds"]) == {"all", "reference", "export", "precision", "gate", "engine"}
+    assert set(built["seconds"]) == {"all", "reference", "export", "precision", "gate", "video", "engine"}
 
     options = [
         "--pairs",
@@ -59,7 +59,7 @@ def test_build_time_and_precision(tmp_path):
 def test_the_soak_meets_every_fault_and_accounts_for_every_frame(tmp_path):
     found = runtime_checks.soak(runtime_checks.small_bundle(tmp_path, runtime_checks.SMALL), frames=600)
     assert (found["uncounted"], found["out_of_order"], found["pending"]) == (0, 0, 0)
-    assert [key for key in ("restored", "dropped", "errors", "non_finite", "late") if not found[key]] == []
+    assert [key for key in ("restored", "carried", "errors", "non_finite", "late") if not found[key]] == []
 
 
 def test_a_long_video_keeps_every_frame(tmp_path):

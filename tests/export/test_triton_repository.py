@@ -37,7 +37,8 @@ def test_a_classic_engine_is_served_as_it_is(red_halver, gpu, tmp_path):
     model = tmp_path / "models" / "front_64x48"
     config = read_config(model)
     assert config.platform == "tensorrt_plan" and config.cc_model_filenames == {"8.6": config.default_model_filename}
-    assert (model / "1" / config.default_model_filename).read_bytes() == next(bundle.path.glob("*.engine")).read_bytes()
+    (engine,) = bundle.manifest.graphs[0].engines
+    assert (model / "1" / config.default_model_filename).read_bytes() == bundle.read(engine.file)
     with pytest.raises(FairweatherError, match="exists already"):
         write_repository(bundle, tmp_path / "models", "front")
     with pytest.raises(FairweatherError, match="cannot name a model"):

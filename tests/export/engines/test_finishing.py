@@ -28,7 +28,9 @@ def finish(bundle, *options):
 
 def engines(bundle):
     found = Bundle(bundle).manifest.graphs[0].engines
-    assert sorted(path.name for path in bundle.glob("*.engine")) == sorted(engine.file for engine in found)
+    assert sorted(path.name for path in bundle.glob("*.engine")) == sorted(
+        file for engine in found for file in engine.files
+    )
     return [(engine.candidate, engine.aux_streams, engine.multiprocessors) for engine in found]
 
 
