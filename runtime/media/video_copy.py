@@ -141,7 +141,7 @@ class VideoCopy:
 
     def _frames_and_packets(self, container: Any, tracks: list[Any]) -> Iterator[tuple[Any, Any]]:
         """The frames of these tracks and the packets of all others, each with its stream."""
-        end, damaged, begun = 0.0, 0, set()
+        end, damaged, concealed, begun = 0.0, 0, 0, set()
         for track in tracks:
             track.codec_context.thread_type = "AUTO"
         try:
@@ -152,6 +152,7 @@ class VideoCopy:
                     frames = _decoded(packet)
                     damaged += frames is None and packet.stream.index in begun  # It can begin between key frames.
                     if frames:
+                        concealed += sum(frame.is_corrupt for frame in frames)
                         begun.add(packet.stream.index)
                     yield from ((packet.stream, frame) for frame in frames or ())
                 elif packet.size:
@@ -160,6 +161,8 @@ class VideoCopy:
             raise FrameError(f"the file is cut short or damaged ({error.strerror})") from error
         if is_cut_short(self._path, container, end):
             raise FrameError("the file is cut short")
+        if concealed:
+            self._notes.append(f"{concealed} of its frames are damaged, and the decoder has filled in what they lack")
         if damaged:
             self._faults.append(f"the file is cut short or damaged: {damaged} of its frames cannot be decoded")
 

@@ -230,3 +230,14 @@ def test_a_damaged_frame_costs_no_later_ones(tmp_path):
     with pytest.raises(FrameError, match="1 of its frames cannot be decoded"):
         unchanged(path)
     assert len(frames_of(tmp_path / "result.mkv")) == 29
+
+
+def test_a_frame_that_the_decoder_patches_up_is_named(tmp_path):
+    path = write_plain_video(tmp_path / "a.mp4", "libx264", image=lambda number: noise(seed=number))
+    assert unchanged(path)[1] == []
+    with av.open(str(path)) as file:
+        packet = [bytes(packet) for packet in file.demux()][10]
+    half = len(packet) // 2
+    path.write_bytes(path.read_bytes().replace(packet, packet[:half] + bytes(len(packet) - half)))
+    (note,) = unchanged(path)[1]
+    assert "1 of its frames are damaged" in note
