@@ -16,14 +16,14 @@ def main() -> None:
     require(*arguments.EXTRAS)
     from benchmarks.report.results import Results
     from benchmarks.scoring.detections import measure_detection
-    from benchmarks.scoring.detector import Detector
     from benchmarks.scoring.restorers import plain_restorers
     from benchmarks.subjects.subject import open_subjects
+    from detection import open_detector
 
     restorers = plain_restorers(open_subjects(args.sources, takes="both"), args.fit)
     with Results(args.json, args.html) as results:
         measure_detection(
-            Detector(args.detector), restorers, arguments.detection_folders(args), args.confidence, results
+            open_detector(args.detector), restorers, arguments.detection_folders(args), args.confidence, results
         )
 
 

@@ -37,11 +37,11 @@ def main() -> None:
         results.add(measured.detection_table())
         if args.images:
             from benchmarks.scoring.detections import measure_detection
-            from benchmarks.scoring.detector import Detector
             from benchmarks.scoring.restorers import plain_restorers
+            from detection import open_detector
 
             folders = arguments.detection_folders(args)
-            measure_detection(Detector(args.detector), plain_restorers(trained), folders, args.confidence, results)
+            measure_detection(open_detector(args.detector), plain_restorers(trained), folders, args.confidence, results)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,6 @@ import pytest
 
 from tests.helpers import ROOT
 
-OURS = {"runtime", "networks", "weather", "onnx_graphs", "calibration", "export", "training", "benchmarks"}
 MAY_IMPORT = {
     "runtime": set(),
     "networks": set(),
@@ -16,9 +15,11 @@ MAY_IMPORT = {
     "onnx_graphs": {"runtime"},
     "calibration": {"runtime", "onnx_graphs"},
     "export": {"runtime", "networks", "weather", "onnx_graphs", "calibration"},
-    "training": {"networks", "runtime", "weather", "export"},
-    "benchmarks": OURS,
+    "detection": {"runtime", "weather"},
+    "training": {"networks", "runtime", "weather", "export", "detection"},
 }
+OURS = {*MAY_IMPORT, "benchmarks"}
+MAY_IMPORT["benchmarks"] = OURS
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
     for package in OURS

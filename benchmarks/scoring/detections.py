@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 from benchmarks.report.results import Comparison, Results, thumbnail
 from benchmarks.report.table import Table
-from benchmarks.scoring.boxes import Box, Matches, read_boxes
+from detection import Box, Matches, ap50_change, open_labels
 from runtime import FrameError
 from runtime.frames import Frame, Size
 from runtime.media.interface import FrameSource, read_one
@@ -22,7 +22,7 @@ from runtime.media.pairs import match_pairs
 from runtime.media.sources import open_frames
 
 RAW = "Raw"
-_RESAMPLES, _SHOWN = 1000, 3
+_SHOWN = 3
 
 
 def measure_detection(
@@ -36,13 +36,14 @@ def measure_detection(
     images, boxes, clear = folders
     source, restorers = open_frames(images), {f"Restored: {name}": restore for name, restore in restorers.items()}
     twins = {pair.degraded: pair for pair in match_pairs(images, clear)[0]} if clear else {}
+    labels = open_labels(boxes, detector.names)
     truth, found = {}, defaultdict(list)
     for index in tqdm(range(len(source)), desc="Detecting", unit="frame"):
         path = images / source.name(index)
         with results.leaving_out(path):
             frame = read_one(source, index).frame
-            known = read_boxes(boxes / path.relative_to(images).with_suffix(".xml"), Size.of(frame))
-            unknown = {box.label for box in known} - set(detector.labels.values())
+            known = labels.read(source.name(index), Size.of(frame))
+            unknown = {box.label for box in known} - set(detector.labels)
             if unknown:
                 raise FrameError(f"{detector.name} has no label {', '.join(map(repr, sorted(unknown)))}")
             if clear and path not in twins:
@@ -76,19 +77,13 @@ def measure_detection(
 
 
 def changes_table(matches: Mapping[str, Matches]) -> Table:
-    """Against the raw frames, with a paired bootstrap: each resample takes the same frames on both sides."""
-    count, rows = matches[RAW].frames, []
-    samples = [np.arange(count), *np.random.default_rng(0).integers(count, size=(_RESAMPLES, count))]
-    figures = {}
-    for name in matches:
-        figures[name] = [matches[name].resampled(sample) for sample in tqdm(samples, "Resampling", leave=False)]
-    raw_figures = figures.pop(RAW)
-    for name, measure in product(figures, raw_figures[0]):
-        changes = [ours[measure] - raw[measure] for ours, raw in zip(figures[name], raw_figures, strict=True)]
-        low, high = np.quantile(changes[1:], (0.025, 0.975)).round(3).tolist()
-        row = {"frames": name, "measure": measure, "change": round(changes[0], 3), "from": low, "to": high}
-        rows.append(row | {"beyond_chance": "yes" if low > 0 or high < 0 else "no"})
-    return Table("The change from the raw frames", f"95% intervals, from {_RESAMPLES} resamples of the frames.", rows)
+    rows = []
+    for name in list(matches)[1:]:
+        change = ap50_change(matches[RAW], matches[name])
+        rows.append(
+            {"frames": name, "change": change.value, "from": change.low, "to": change.high, "verdict": change.word}
+        )
+    return Table("The change from the raw frames", "In points of AP50, with paired 95% intervals.", rows)
 
 
 def _pictures(

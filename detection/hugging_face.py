@@ -7,7 +7,8 @@ from typing import Any
 import torch
 import transformers
 
-from benchmarks.scoring.boxes import Box
+from detection.boxes import Box
+from detection.classes import numbered_names
 from runtime import ModelError
 from runtime.frames import Frame
 
@@ -38,7 +39,7 @@ def _load_model(name: str) -> Any:
     return model.eval()
 
 
-class Detector:
+class TransformersModel:
     def __init__(self, name: str) -> None:
         transformers.logging.set_verbosity_error()
         try:
@@ -46,8 +47,7 @@ class Detector:
             self.model = _load_model(name)
         except (OSError, ValueError, ImportError) as error:
             raise ModelError(f"the detector {name} cannot be loaded from Hugging Face or a folder: {error}") from error
-        self.name = name
-        self.labels = {int(number): label.lower() for number, label in self.model.config.id2label.items()}
+        self.names = numbered_names(self.model.config.id2label)
         self.model.to("cuda" if torch.cuda.is_available() else "cpu")
 
     def __call__(self, frame: Frame) -> list[Box]:
@@ -56,4 +56,4 @@ class Detector:
             outputs = self.model(**inputs.to(self.model.device))
         (found,) = self.processor.post_process_object_detection(outputs, threshold=0, target_sizes=[frame.shape[:2]])
         parts = (found[key].tolist() for key in ("labels", "boxes", "scores"))
-        return [Box(self.labels[label], tuple(edges), score) for label, edges, score in zip(*parts, strict=True)]
+        return [Box(self.names[label], tuple(edges), score) for label, edges, score in zip(*parts, strict=True)]
