@@ -20,7 +20,7 @@ def test_a_resamples_ap_is_cocos_on_those_frames():
     rng = np.random.default_rng(0)
 
     def boxes(count):
-        places = [(x, 0, x + 10, 10) for x in rng.uniform(0, 10, count)]
+        places = [(x, 0, x + 10, 10) for x in rng.uniform(0, 5, count)]
         return [Box(str(rng.choice(["car", "bus"])), x, rng.random(), rng.random() < 0.1) for x in places]
 
     truth, found = [boxes(n % 4) for n in range(20)], [boxes(n % 7) for n in range(20)]
