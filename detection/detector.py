@@ -99,6 +99,8 @@ def _open(name: str, given: str | Path | Callable[..., Any], names: Mapping[int,
         return open_onnx(path, names, size)
     if path.is_file() or path.suffix.lower() in (".pt", ".pth", ".engine", ".py"):
         raise ModelError(f"{path} is no ONNX file. Export the detector to ONNX, or give a function as FILE.py:NAME")
+    if names or size:
+        raise ModelError(f"{name} is taken for a Transformers model, which needs no --names or --detector-size")
     from detection.hugging_face import TransformersModel
 
     return TransformersModel(name)

@@ -28,6 +28,10 @@ _NAME_FILES = ("classes.txt", "obj.names", "data.yaml", "dataset.yaml")
 _SLACK = 0.01
 
 
+class Unlabelled(FrameError):
+    """A frame that nobody has drawn boxes on, which is not the same as one with no objects."""
+
+
 class Labels(Protocol):
     path: Path
 
@@ -82,7 +86,11 @@ def open_labels(path: Path, detector_names: Mapping[int, str] | None = None) -> 
 def _key(name: str) -> str:
     """What a frame and its boxes share: the path with no suffix. Frame 7 of drive.mp4 keeps its name, drive.mp4#7."""
     path = PurePosixPath(name.replace("\\", "/").lower())
-    return str(path if "#" in path.suffix else path.with_suffix(""))
+    return str(path if _is_of_video(name) else path.with_suffix(""))
+
+
+def _is_of_video(name: str) -> bool:
+    return "#" in PurePosixPath(name).suffix
 
 
 def _checked_box(name: str, edges: Sequence[float], size: Size, difficult: bool = False) -> Box:
@@ -108,7 +116,7 @@ class _VocFolder:
     def read(self, name: str, size: Size) -> list[Box]:
         file = self._files.get(_key(name))
         if file is None:
-            raise FrameError(f"{self.path} has no {_key(name)}.xml")
+            raise Unlabelled(f"{self.path} has no {_key(name)}.xml")
         with explained(file, " as Pascal VOC boxes"):
             root = ElementTree.parse(file).getroot()
             if root.tag != "annotation":
@@ -134,7 +142,9 @@ class _YoloFolder:
 
     def read(self, name: str, size: Size) -> list[Box]:
         file = self._files.get(_key(name))
-        if file is None:  # In this form, a frame with no objects needs no file.
+        if file is None and _is_of_video(name):
+            raise Unlabelled(f"{self.path} has no {_key(name)}.txt")
+        if file is None:  # In this form, an image with no objects needs no file.
             return []
         with explained(file, " as YOLO boxes"):
             lines = enumerate(read_text(file).splitlines(), start=1)
@@ -173,8 +183,10 @@ class _CocoFile:
         images = self._images.get(PurePosixPath(_key(name)).name, [])
         if len(images) > 1:
             images = [image for image in images if f"/{_key(image['file_name'])}".endswith(f"/{_key(name)}")]
-        if len(images) != 1:
-            raise FrameError(f"{self.path} lists {len(images) or 'no'} images of this name")
+        if not images:
+            raise Unlabelled(f"{self.path} lists no image of this name")
+        if len(images) > 1:
+            raise FrameError(f"{self.path} lists {len(images)} images of this name")
         with explained(self.path, " as COCO boxes"):
             _check_size(images[0].get("width"), images[0].get("height"), size)
             return [self._box(item, size) for item in self._objects[images[0]["id"]]]

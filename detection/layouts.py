@@ -127,7 +127,8 @@ def recognise(outputs: Outputs, size: Size) -> Layout | None:
 
 
 def _are_scores(values: Floats) -> bool:
-    return bool(((values >= 0) & (values <= 1)).all())
+    """From 0 to 1, within what an approximate sigmoid may overshoot by."""
+    return bool((abs(values - 0.5) <= 0.501).all())
 
 
 def _is_grid(cells: float, size: Size) -> bool:

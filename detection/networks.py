@@ -56,9 +56,11 @@ class Network:
         edges, scores, classes, _ = self.layout.decode(self._run(letterbox.apply(image)), letterbox.input)
         if not np.isfinite(scores).all():
             raise ModelError(f"{self._name} gave scores that are not finite")
-        likely = np.flatnonzero(scores >= LEAST_SCORE)
+        edges = letterbox.to_frame(edges)
+        has_area = (edges[:, 2:] > edges[:, :2]).all(axis=1)
+        likely = np.flatnonzero((scores >= LEAST_SCORE) & has_area)
         best = likely[np.argsort(-scores[likely], kind="stable")[:_MOST_CANDIDATES]]
-        found = zip(classes[best].tolist(), letterbox.to_frame(edges[best]).tolist(), scores[best], strict=True)
+        found = zip(classes[best].tolist(), edges[best].tolist(), scores[best], strict=True)
         return [Box(self.names.get(number, str(number)), tuple(box), float(score)) for number, box, score in found]
 
     def _checked_names(self, names: Mapping[int, str], class_count: int | None) -> dict[int, str]:

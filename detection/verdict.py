@@ -30,18 +30,25 @@ class Change:
     groups: int
 
     @property
+    def has_interval(self) -> bool:
+        return self.groups >= FEWEST_GROUPS
+
+    @property
     def word(self) -> Literal["helps", "harms", "cannot tell"]:
-        if self.groups < FEWEST_GROUPS or self.low <= 0 <= self.high:
+        if not self.has_interval or self.low <= 0 <= self.high:
             return "cannot tell"
         return "helps" if self.low > 0 else "harms"
 
     @property
     def frames_needed(self) -> int | None:
-        """About how many frames in all would tell a change of this size. None if it is told, or there is none."""
+        """About how many frames in all would tell a change of this size. None if it is told, or there is none.
+
+        With too few for an interval, it is the number that would give one.
+        """
         if self.word != "cannot tell" or not self.value:
             return None
         widest_side = max(self.high - self.value, self.value - self.low)
-        factor = max((_POWER * widest_side / self.value) ** 2, FEWEST_GROUPS / self.groups)
+        factor = (_POWER * widest_side / self.value) ** 2 if self.has_interval else FEWEST_GROUPS / self.groups
         needed = math.ceil(self.frames * factor)
         step = 10 ** max(0, len(str(needed)) - 2)
         return math.ceil(needed / step) * step
@@ -71,12 +78,14 @@ def verdict(name: str, change: Change, against: str = "no restoration", unit: st
     """Such as "starter helps, against no restoration: +3.5 points of AP50 (228 frames; 95% interval ...)"."""
     opening = f"{name} {change.word}" if change.word != "cannot tell" else f"Cannot tell whether {name} helps"
     interval = f"95% interval {change.low:+.1f} to {change.high:+.1f}"
-    if change.groups < FEWEST_GROUPS:
+    if not change.has_interval:
         interval = "too few for an interval"
     frames = f"{change.frames:,} frame{'s' * (change.frames != 1)}"
     if change.groups < change.frames:
         frames += f" in {change.groups:,} stretch{'es' * (change.groups != 1)}"
     sentence = f"{opening}, against {against}: {change.value:+.1f} {unit} ({frames}; {interval})."
+    if change.frames_needed and not change.has_interval:
+        return f"{sentence} It takes at least {change.frames_needed:,} such frames to tell."
     if change.frames_needed:
         return f"{sentence} About {change.frames_needed:,} such frames would tell a change of this size."
     if change.low == change.high == 0:

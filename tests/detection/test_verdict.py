@@ -51,4 +51,5 @@ def test_near_copies_and_a_handful_of_frames_prove_nothing():
     gains = np.repeat(np.tile([-1, 1], 10) + 0.2, 50)
     assert mean_change(gains).word == "helps"
     assert mean_change(gains, [index // 50 for index in range(1000)]).word == "cannot tell"
-    assert (mean_change([1, 1, 1]).word, mean_change([1, 1, 1]).frames_needed) == ("cannot tell", 10)
+    assert mean_change([1, 1, 1]).word == "cannot tell"
+    assert verdict("it", mean_change([5, -4, 1])).endswith("It takes at least 10 such frames to tell.")
