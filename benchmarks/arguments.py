@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import get_args
 
 from benchmarks.report.machine import CORES
-from runtime.arguments import positive_float, positive_int
+from runtime.arguments import add_topic_argument, positive_float, positive_int
 from runtime.errors import FrameError
 from runtime.fit import Fit
 from runtime.frames import Size, parse_size
@@ -59,23 +59,30 @@ def add_timing_arguments(parser: argparse.ArgumentParser, seconds: float) -> Non
     add("--threads", type=positive_int, default=CORES, help="the same for every case; default: all cores")
 
 
+def add_detector(parser: argparse.ArgumentParser) -> None:
+    from detection import add_detector_arguments
+
+    add = parser.add_argument
+    help = "an ONNX file, a function as FILE.py:NAME, or a Transformers name or folder; default: %(default)s"
+    add("--detector", default="facebook/detr-resnet-50", help=help)
+    add_detector_arguments(parser)
+    add("--confidence", type=share, default=0.5, help="the least that counts as a detection; default: 0.5")
+
+
 def add_detection_arguments(parser: argparse.ArgumentParser, required: bool) -> None:
     add = parser.add_argument
-    add("--images", type=Path, required=required, metavar="DIR", help="frames in bad weather, for the detector")
-    add("--boxes", type=Path, metavar="DIR", help="their Pascal VOC files; default: boxes/ beside them, or --images")
+    help = "frames in bad weather: a folder, a video or a recording"
+    add("--images", "--frames", type=Path, required=required, metavar="PATH", help=help)
+    add_topic_argument(parser)
+    add("--rate", type=positive_float, metavar="HZ", help="each folder of images is a video at this frame rate")
+    add("--most", type=positive_int, metavar="N", help="frames to score; default: 1000, or all if they have boxes")
+    add("--boxes", type=Path, metavar="PATH", help="VOC or YOLO files, or a COCO file; default: any beside the frames")
+    add("--no-boxes", action="store_true", help="count objects, even if there are boxes beside the frames")
     add("--clear", type=Path, metavar="DIR", help="the same scenes in clear weather, where they exist")
-    add("--detector", default="facebook/detr-resnet-50", metavar="NAME", help="on Hugging Face, or a folder")
-    add("--confidence", type=share, default=0.5, help="the least that counts as a detection; default: 0.5")
+    add_detector(parser)
 
 
 def share(text: str) -> float:
     if not 0 <= float(text) <= 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a number from 0 to 1")
     return float(text)
-
-
-def detection_folders(args: argparse.Namespace) -> tuple[Path, Path, Path | None]:
-    """Those of the frames, their boxes and the clear frames."""
-    images = args.images / "images" if (args.images / "images").is_dir() else args.images
-    beside = images.parent / "boxes"
-    return images, args.boxes or (beside if beside.is_dir() else images), args.clear

@@ -9,6 +9,13 @@ from runtime.errors import require, run_command
 
 
 def main() -> None:
+    require(*arguments.EXTRAS)
+    from benchmarks.detecting.measuring import measure_detection
+    from benchmarks.papers import cited, measured
+    from benchmarks.report.results import Results
+    from benchmarks.subjects.subject import open_subjects
+    from runtime.media.pictures import Settings
+
     parser = arguments.new_parser("paper_tables", __doc__)
     add = parser.add_argument
     add("--quick", action="store_true", help="the smaller size and a few runs, without Histoformer")
@@ -19,11 +26,6 @@ def main() -> None:
     args = parser.parse_args()
     if args.data and not args.data.is_dir():
         parser.error(f"--data {args.data} is not a folder")
-
-    require(*arguments.EXTRAS)
-    from benchmarks.papers import cited, measured
-    from benchmarks.report.results import Results
-    from benchmarks.subjects.subject import open_subjects
 
     trained = open_subjects(["dark-channel", "dark-channel-sky", *args.checkpoint, "starter"])
     with Results(args.json, args.html) as results:
@@ -36,12 +38,7 @@ def main() -> None:
             results.draw("Quality against latency", plot)
         results.add(measured.detection_table())
         if args.images:
-            from benchmarks.scoring.detections import measure_detection
-            from benchmarks.scoring.restorers import plain_restorers
-            from detection import open_detector
-
-            folders = arguments.detection_folders(args)
-            measure_detection(open_detector(args.detector), plain_restorers(trained), folders, args.confidence, results)
+            measure_detection(args, trained, Settings(), results)
 
 
 if __name__ == "__main__":

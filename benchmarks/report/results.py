@@ -15,7 +15,7 @@ from PIL import Image
 
 from benchmarks.report.machine import describe_machine, save_results
 from benchmarks.report.table import Table
-from runtime.errors import FairweatherError, FrameError
+from runtime.errors import FairweatherError, FrameError, printable
 from runtime.files import write_whole
 from runtime.frames import Frame
 
@@ -44,12 +44,18 @@ def thumbnail(frame: Frame) -> bytes:
 class Results:
     json: Path | None
     html: Path | None
+    #: Sentences that open the output.
+    verdicts: list[str] = field(default_factory=list)
     tables: list[Table] = field(default_factory=list)
     #: Plots as PNG, by their titles.
     plots: dict[str, bytes] = field(default_factory=dict)
     comparisons: list[Comparison] = field(default_factory=list)
     #: A sentence for each input that was left out.
     faults: list[str] = field(default_factory=list)
+
+    def conclude(self, sentence: str) -> None:
+        self.verdicts.append(sentence)
+        print(printable(sentence), flush=True)
 
     def add(self, table: Table, show: bool = True) -> Table:
         self.tables.append(table)
@@ -87,7 +93,8 @@ class Results:
     def __exit__(self, failure: type | None, *_: object) -> None:
         faults = list(dict.fromkeys(self.faults))
         if self.tables:
-            save_results(self.json, {"tables": list(map(asdict, self.tables)), "left_out": faults})
+            verdicts = {"verdicts": self.verdicts} if self.verdicts else {}
+            save_results(self.json, {**verdicts, "tables": list(map(asdict, self.tables)), "left_out": faults})
         if self.tables and self.html:
             write_whole(self.html, self._page(faults).encode(errors="backslashreplace"))
         if faults and not failure:
@@ -98,4 +105,6 @@ class Results:
         environment = jinja2.Environment(loader=jinja2.PackageLoader("benchmarks.report", "."), autoescape=True)
         environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
         content = {"tables": self.tables, "plots": self.plots, "comparisons": self.comparisons, "faults": faults}
-        return environment.get_template("page.html").render(machine=describe_machine(), **content)
+        return environment.get_template("page.html").render(
+            machine=describe_machine(), verdicts=self.verdicts, **content
+        )
