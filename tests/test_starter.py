@@ -9,7 +9,6 @@ import pytest
 import export
 import networks
 import weather
-from benchmarks.scoring.harms import in_clear_weather, in_weather, on_small_things
 from export.engines.kernels import list_kernels
 from export.forms.table import has_histogram_attention
 from networks.checkpoints import STARTER_PATH
@@ -18,6 +17,7 @@ from runtime.bundle.parity import psnr
 from runtime.frames import resize
 from runtime.media.images import read_image, write_image
 from tests.helpers import command, run_main, shared, succeeds
+from training.harms import in_clear_weather, in_weather, on_small_things
 
 STARTER = networks.load("starter")
 

@@ -16,7 +16,6 @@ import av
 import numpy as np
 from tqdm import tqdm
 
-from benchmarks.scoring.harms import local_contrast
 from export.engines.kernels import list_kernels
 from runtime import Camera, FrameError, Restorer, VideoRestorer
 from runtime.bundle.field_steps import StepName, step_file
@@ -25,6 +24,7 @@ from runtime.bundle.parity import psnr
 from runtime.frames import Frame, Size, resize, to_8_bits
 from runtime.media.containers import opened_video, video_tracks
 from runtime.media.video_colours import upright
+from training.harms import local_contrast
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,11 @@ import pytest
 from scipy import ndimage
 
 import weather
-from benchmarks.scoring.harms import in_clear_weather, in_weather, on_small_things
 from benchmarks.subjects.subject import labels_apart
 from runtime import FrameError
 from runtime.media.images import write_image
 from tests.helpers import run_main, save, small
+from training.harms import in_clear_weather, in_weather, on_small_things
 
 FOG = weather.ordinary_scenes(320, 180)[0].frame
 
