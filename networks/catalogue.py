@@ -8,6 +8,7 @@ from typing import Any
 from networks.architectures.aodnet import AodNet
 from networks.architectures.compact import CompactConfig, CompactHistoformer
 from networks.architectures.dehazeformer import DehazeFormer
+from networks.architectures.enhancer import Enhancer
 from networks.architectures.gcanet import GcaNet
 from networks.architectures.histoformer import Histoformer
 from networks.architectures.local_global import LocalGlobalConfig, LocalGlobalDehazer
@@ -22,6 +23,7 @@ NETWORKS: tuple[type[Network], ...] = (
     Histoformer,
     LocalGlobalDehazer,
     TwoStageRestorer,
+    Enhancer,
     CompactHistoformer,
     DehazeFormer,
     GcaNet,

@@ -28,6 +28,7 @@ from export.writing.graph_files import save_graphs
 from networks.architectures.aodnet import AodNet
 from networks.architectures.compact import CompactConfig, CompactHistoformer
 from networks.architectures.dehazeformer import DehazeFormer, DehazeFormerConfig
+from networks.architectures.enhancer import Enhancer
 from networks.architectures.gcanet import GcaNet, GcaNetConfig
 from networks.architectures.histoformer import Histoformer
 from networks.architectures.local_global import LocalGlobalConfig, LocalGlobalDehazer
@@ -88,6 +89,13 @@ def small_two_stage():
     return network
 
 
+def small_enhancer():
+    network = Enhancer(CompactConfig((4, 8), (0, 1), (0, 0), 1))
+    for head in (network.gain_and_offset, network.band_gains):
+        nn.init.normal_(head.weight, std=0.02)
+    return network
+
+
 SMALL_NETWORKS = {
     "removeweather": small_removeweather,
     "removeweather-paper": lambda: small_removeweather(multi_scale_feed_forward=True, summed_queries=True),
@@ -97,6 +105,7 @@ SMALL_NETWORKS = {
     ),
     "compact": small_compact,
     "two-stage": small_two_stage,
+    "enhancer": small_enhancer,
     "transweather": lambda: TransWeather(TransWeatherConfig((8, 16, 24, 32), (1, 1, 1, 1), 1)),
     "gcanet": lambda: GcaNet(GcaNetConfig(8)),
     "aodnet": AodNet,
