@@ -8,15 +8,16 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from tqdm import tqdm
 
 from runtime.errors import FrameError
 from runtime.files import sha256_of
-from runtime.frames import Frame
 from runtime.media.folders import list_images
 from runtime.media.interface import FrameSource, SourceFrame, read_one
 from runtime.media.overlap import overlapped
@@ -25,6 +26,7 @@ from runtime.media.sources import files_of, open_frames
 from training.recipes import Recipe
 
 LARGEST_VALIDATION = 64
+_Item = TypeVar("_Item")
 
 
 @dataclass(frozen=True)
@@ -97,11 +99,17 @@ def split_scenes(
     return split
 
 
-#: Takes a scene and a side in pixels, and gives a square input and its target.
-Sample = Callable[[Scene, int, np.random.Generator], list[Frame]]
+def spread(items: Sequence[_Item], most: int) -> list[_Item]:
+    """Up to `most` items, evenly spaced from the first."""
+    count = min(most, len(items))
+    return [items[index * len(items) // count] for index in range(count)]
 
 
-class Batches(torch.utils.data.Dataset[tuple[Tensor, Tensor]]):
+#: Takes a scene and a side in pixels, and gives a square input, its target, and any labels of a fixed shape.
+Sample = Callable[[Scene, int, np.random.Generator], Sequence[NDArray[Any]]]
+
+
+class Batches(torch.utils.data.Dataset[tuple[Tensor, ...]]):
     """One process's share of each step's batch. It depends on the step alone, so a resumed run sees the same data."""
 
     def __init__(
@@ -114,7 +122,7 @@ class Batches(torch.utils.data.Dataset[tuple[Tensor, Tensor]]):
     def __len__(self) -> int:
         return sys.maxsize if self.recipe.minutes else self.recipe.epochs * self.steps_per_epoch
 
-    def __getitem__(self, step: int) -> tuple[Tensor, Tensor]:
+    def __getitem__(self, step: int) -> tuple[Tensor, ...]:
         seed = self.recipe.seed
         epoch, position = divmod(step, self.steps_per_epoch)
         order = np.random.default_rng([seed, 1, epoch]).permutation(len(self.scenes))
@@ -123,5 +131,5 @@ class Batches(torch.utils.data.Dataset[tuple[Tensor, Tensor]]):
         for slot in self.slots:
             scene = self.scenes[order[(position * self.recipe.batch + slot) % len(order)]]
             samples.append(self.sample(scene, side, np.random.default_rng([seed, 3, step, slot])))
-        degraded, clean = torch.from_numpy(np.stack(samples, axis=1)).permute(0, 1, 4, 2, 3) / 255
-        return degraded, clean
+        degraded, clean, *labels = (torch.from_numpy(np.stack(part)) for part in zip(*samples, strict=True))
+        return degraded.permute(0, 3, 1, 2) / 255, clean.permute(0, 3, 1, 2) / 255, *labels

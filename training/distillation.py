@@ -9,7 +9,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
 
 from torch import nn
 
@@ -21,7 +20,7 @@ from export.sources.source import Source, open_source
 from runtime.errors import FairweatherError, ModelError
 from runtime.files import write_whole
 from runtime.frames import Size
-from training.data import LARGEST_VALIDATION, Scene, Split, fingerprints, split_scenes
+from training.data import LARGEST_VALIDATION, Scene, Split, fingerprints, split_scenes, spread
 from training.lessons import as_scenes, plan_lessons, teachers_scores, with_targets, write_lessons
 from training.loop import Run, train
 from training.processes import this_process
@@ -33,7 +32,6 @@ from training.scoring import before_and_after
 logger = logging.getLogger("fairweather.training")
 
 SAME = "same"
-_Item = TypeVar("_Item")
 #: A teacher that is retuned is scored on only this many held-out frames, since it may be slow.
 _FEW = 16
 
@@ -84,7 +82,7 @@ def distil(
     paired_folders = [(Path(degraded), Path(clean)) for degraded, clean in pairs]
     found = split_scenes(list(map(Path, paths)), paired_folders, topics=topics)
     held_out = max(1, (_FEW if to_retune else LARGEST_VALIDATION) // (1 + len(weather_kinds)))
-    scenes = Split(_spread(found.training, most_frames), _spread(found.validation, held_out))
+    scenes = Split(spread(found.training, most_frames), spread(found.validation, held_out))
     settings = {
         "teacher": hashlib.sha256(repr((source.sha256, conventions or Conventions())).encode()).hexdigest(),
         DATA: fingerprints([*scenes.training, *scenes.validation]),
@@ -143,16 +141,10 @@ def _retunable(teacher: str | Path | nn.Module, source: Source) -> networks.Netw
     return network
 
 
-def _spread(items: Sequence[_Item], most: int) -> list[_Item]:
-    """Up to `most` items, evenly spaced from the first."""
-    count = min(most, len(items))
-    return [items[index * len(items) // count] for index in range(count)]
-
-
 def _names_and_some_pictures(scenes: Sequence[Scene]) -> str:
     """A hash of the scenes' names and of a few of their pictures, which tells one choice of frames from another."""
     digest = hashlib.sha256(json.dumps([scene.source.name(scene.index) for scene in scenes]).encode())
-    for scene in _spread(scenes, _FEW):
+    for scene in spread(scenes, _FEW):
         digest.update(scene.read().frame.tobytes())
     return digest.hexdigest()
 

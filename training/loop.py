@@ -6,10 +6,12 @@ import copy
 import logging
 import math
 import time
+from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch.utils.tensorboard import SummaryWriter
@@ -60,6 +62,8 @@ class Run:
     start_competes: bool = True
     #: A teacher's licence terms. The trained weights inherit them, together with those of the first weights.
     terms: str | None = None
+    #: What else must be the same for the run to resume.
+    settings: Mapping[str, Any] = field(default_factory=dict)
 
     def first_network(self) -> tuple[networks.Network, str | None]:
         """The weights that the run starts from, and their checkpoint's hash."""
@@ -81,21 +85,25 @@ def _default_precision(device: torch.device) -> str:
 
 
 def train(run: Run) -> float:
-    """Trains to the recipe's end, from wherever the run in `run.out` stopped. Gives the best validation PSNR."""
+    """Trains to the recipe's end, from wherever the run in `run.out` stopped. Gives the best validation score."""
     with this_process() as process:
+        trainer = Trainer(run, process)
+        trainer.train()
+        return process.from_leader(lambda: trainer.progress.best_score or 0.0)
+
+
+class Trainer:
+    """Trains towards target pictures, and chooses by PSNR. For another aim, replace `batch_loss` and `validate`."""
+
+    def __init__(self, run: Run, process: Process) -> None:
         if run.recipe.batch % process.count:
             raise FairweatherError(f"a batch of {run.recipe.batch} cannot be shared among {process.count} processes")
-        trainer = _Trainer(run, process)
-        trainer.train()
-        return process.from_leader(lambda: trainer.progress.best_psnr or 0.0)
-
-
-class _Trainer:
-    def __init__(self, run: Run, process: Process) -> None:
         self.run, self.process = run, process
         device, stage = process.device, run.recipe.stage
         self.precision = run.precision or _default_precision(device)
         self.network, init = run.first_network()
+        if not list(self.network.parameters()):
+            raise FairweatherError(f"{self.network.name} has no weights to train")
         self.network.terms = joined([self.network.terms, run.terms])
         self.network.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
         if stage and not isinstance(self.network, TwoStageRestorer):
@@ -110,7 +118,7 @@ class _Trainer:
         self.batches = Batches(run.scenes.training, run.recipe, sample, process.rank, process.count)
         settings = {"init": init, "scenes": len(run.scenes.training), "precision": self.precision}
         data = process.from_leader(lambda: fingerprints([*run.scenes.training, *run.scenes.validation]))
-        self.folder = RunFolder(run.out, {**asdict(run.recipe), **settings, DATA: data})
+        self.folder = RunFolder(run.out, {**asdict(run.recipe), **settings, **run.settings, DATA: data})
         for scene in run.scenes.validation:  # A file that cannot be read is named now, not after the steps are spent.
             scene.read()
         self.first_network = copy.deepcopy(self.network).cpu()
@@ -141,10 +149,10 @@ class _Trainer:
         bar = tqdm(initial=self.share_done, total=1, mininterval=1, disable=not process.leads, bar_format=_BAR)
         started = time.monotonic() - progress.seconds
         try:
-            for degraded, clean in loader:
+            for batch in loader:
                 factor = recipe.rate_factor(progress.step, self.batches.steps_per_epoch, progress.seconds)
                 rate = recipe.learning_rate * factor
-                loss = self._loss(model, degraded.to(process.device), clean.to(process.device))
+                loss = self.batch_loss(model, *(part.to(process.device) for part in batch))
                 # Share the loss and the clock, so that all stop together and none waits for ever.
                 shared = torch.tensor([loss.item(), time.monotonic() - started], device=process.device)
                 mean_loss, progress.seconds = process.mean(shared).tolist()
@@ -179,61 +187,74 @@ class _Trainer:
             f"{end}: {len(run.scenes.training)} scenes, and {len(run.scenes.validation)} held out"
         )
         self.folder.save_state(self.network, self.optimiser, progress)
-        if run.start_competes and progress.start_psnr is None and self.share_done < 1:
+        if run.start_competes and progress.start_score is None and self.share_done < 1:
             self._score_the_start()
 
     def _score_the_start(self) -> None:
         """Lets the first weights compete for best.safetensors, so that it is never worse than they are."""
         progress, stage = self.progress, self.run.recipe.stage
         first = copy.deepcopy(self.first_network).get_submodule(stage or "").to(self.process.device)
-        frames = tqdm(validation_frames(self.run.scenes.validation, stage), "Scoring the first weights", leave=False)
-        progress.start_psnr = mean_psnr(score(first, frames))
-        if progress.best_psnr is None or progress.start_psnr > progress.best_psnr:
-            progress.best_psnr = progress.start_psnr
+        progress.start_score = self.validate(first, None)
+        if progress.best_score is None or progress.start_score > progress.best_score:
+            progress.best_score = progress.start_score
             self.folder.save_weights("best", self.first_network, replace(progress, step=0, seconds=0))
         self.folder.save_state(self.network, self.optimiser, progress)
 
-    def _loss(self, model: torch.nn.Module, degraded: torch.Tensor, clean: torch.Tensor) -> torch.Tensor:
-        recipe = self.run.recipe
-        with torch.no_grad():
-            target = self.teacher(degraded) if self.teacher else clean
+    def forward(self, model: torch.nn.Module, images: torch.Tensor) -> tuple[Any, torch.Tensor | None]:
+        """The model's results in the run's precision, and its log odds that each image has weather, if it has any."""
         odds: list[torch.Tensor] = []
         with ExitStack() as stack:
             for module in self.trained.modules():
                 if isinstance(module, WeatherOdds):
                     stack.enter_context(module.register_forward_hook(lambda _, __, out: odds.append(out.flatten())))
             with torch.autocast(self.process.device.type, PRECISIONS[self.precision], enabled=self.precision != "fp32"):
-                results = model(with_twins(degraded) if recipe.steadiness else degraded)
+                results = model(images)
+        # A frame has weather if any stage says so.
+        return results, torch.stack(odds).amax(0).float() if odds else None
+
+    def batch_loss(self, model: torch.nn.Module, *batch: torch.Tensor) -> torch.Tensor:
+        recipe = self.run.recipe
+        degraded, clean = batch
+        with torch.no_grad():
+            target = self.teacher(degraded) if self.teacher else clean
+        results, odds = self.forward(model, with_twins(degraded) if recipe.steadiness else degraded)
         results, coarse = results if recipe.agreement_pixels else (results, None)
         restored, *twins = results.float().split(len(clean))
         loss = self.loss(restored, target)
-        if odds:  # A frame has weather if any stage says so.
-            highest_odds = torch.stack(odds).amax(0)[: len(clean)].float()
-            loss = loss + _JUDGEMENT_WEIGHT * misjudgement(highest_odds, degraded, target)
+        if odds is not None:
+            has_weather = (degraded - target).square().mean(dim=(1, 2, 3)) > 255**-2
+            loss = loss + _JUDGEMENT_WEIGHT * misjudgement(odds[: len(clean)], has_weather)
         if recipe.steadiness:
             loss = loss + recipe.steadiness * unsteadiness(restored, *twins)
         if coarse is not None and recipe.agreement:
             loss = loss + recipe.agreement * disagreement(results.float(), coarse.float())
         return loss
 
+    def validate(self, network: torch.nn.Module, curves: SummaryWriter | None) -> float:
+        """The score on the held-out frames; the highest wins. The first weights are scored with no `curves`."""
+        frames = validation_frames(self.run.scenes.validation, self.run.recipe.stage)
+        if curves is None:
+            return mean_psnr(score(network, tqdm(frames, "Scoring the first weights", leave=False)))
+        scores, step = score(network, frames), self.progress.step
+        for kind, result in scores.items():
+            curves.add_scalar(f"validation_psnr/{kind}", result.psnr, step)
+            curves.add_image(f"validation/{kind}", result.picture, step, dataformats="HWC")
+        figures = [f"{kind} {result.psnr:.2f} (input {result.input_psnr:.2f})" for kind, result in scores.items()]
+        logger.info(f"\nStep {step}, validation PSNR in dB: {', '.join(figures)}")
+        return mean_psnr(scores)
+
     def _record(self, curves: SummaryWriter, last: bool) -> None:
         """Validates and saves, if either is due at this step."""
         progress = self.progress
-        validating = last or progress.step % self.run.validate_every == 0
-        if not (validating or progress.step % self.run.save_every == 0):
-            return
-        # The loss was finite before the last update; only a run of the new weights shows that they are sound.
-        frames = validation_frames(self.run.scenes.validation, self.run.recipe.stage)
-        scores = score(self.trained, frames if validating else [next(frames)])
-        if validating:
-            for kind, result in scores.items():
-                curves.add_scalar(f"validation_psnr/{kind}", result.psnr, progress.step)
-                curves.add_image(f"validation/{kind}", result.picture, progress.step, dataformats="HWC")
-            figures = [f"{kind} {result.psnr:.2f} (input {result.input_psnr:.2f})" for kind, result in scores.items()]
-            logger.info(f"\nStep {progress.step}, validation PSNR in dB: {', '.join(figures)}")
-            mean = mean_psnr(scores)
-            if progress.best_psnr is None or mean > progress.best_psnr:
-                progress.best_psnr = mean
+        if last or progress.step % self.run.validate_every == 0:
+            reached = self.validate(self.trained, curves)
+            if progress.best_score is None or reached > progress.best_score:
+                progress.best_score = reached
                 self.folder.save_weights("best", self.network, progress)
+        elif progress.step % self.run.save_every == 0:
+            # The loss was finite before the last update; only a run of the new weights shows that they are sound.
+            score(self.trained, [next(validation_frames(self.run.scenes.validation, self.run.recipe.stage))])
+        else:
+            return
         self.folder.save_weights("last", self.network, progress)
         self.folder.save_state(self.network, self.optimiser, progress)

@@ -110,7 +110,6 @@ def unsteadiness(restored: Tensor, twins: Tensor) -> Tensor:
     return rmse(restored, twins, least_square=1e-6)
 
 
-def misjudgement(odds: Tensor, degraded: Tensor, target: Tensor) -> Tensor:
+def misjudgement(odds: Tensor, has_weather: Tensor) -> Tensor:
     """The cross-entropy of the log odds that each picture has weather. A false alarm counts double."""
-    has_weather = ((degraded - target).square().mean(dim=(1, 2, 3)) > 255**-2).float()
-    return F.binary_cross_entropy_with_logits(odds, has_weather, weight=2 - has_weather)
+    return F.binary_cross_entropy_with_logits(odds, has_weather.float(), weight=2 - has_weather.float())

@@ -88,6 +88,19 @@ RETUNING = replace(
     optimiser="adam",
 )
 
+#: For `training.tune`. The detector's loss and the harms are added to this one.
+TUNING = Recipe(
+    network="enhancer",
+    loss={"rmse": 0.5},
+    learning_rate=3e-3,
+    epochs=1,
+    batch=8,
+    crops=(192, 192, 256, 256, 320),
+    warm_up_steps=20,
+    optimiser="muon",
+    minutes=20,
+)
+
 RECIPES = {
     "multi-weather": _MULTI_WEATHER,
     "multi-weather-released": replace(

@@ -26,10 +26,11 @@ RESUME_FILE = "resume.safetensors"
 @dataclass
 class Progress:
     step: int = 0
-    best_psnr: float | None = None
+    #: The best validation score: PSNR, or AP50 in tuning for a detector.
+    best_score: float | None = None
     seconds: float = 0
-    #: The validation PSNR of the first weights, once they have been scored.
-    start_psnr: float | None = None
+    #: The validation score of the first weights, once they have been scored.
+    start_score: float | None = None
 
 
 def require_same_settings(folder: Path, stored: str, given: str) -> None:
@@ -83,7 +84,8 @@ class RunFolder:
         network.load_state_dict(under("network."))
         optimiser.load_state(under("optimiser."))
         optimiser.scaler.load_state_dict(json.loads(notes["scaler"]))
-        return Progress(**json.loads(notes["progress"]))
+        # Runs up to version 0.7 call their scores best_psnr and start_psnr.
+        return Progress(**{key.replace("psnr", "score"): x for key, x in json.loads(notes["progress"]).items()})
 
     def save_state(self, network: networks.Network, optimiser: Optimiser, progress: Progress) -> None:
         tensors = {f"network.{key}": value.contiguous() for key, value in network.state_dict().items()}

@@ -41,6 +41,6 @@ def continue_earlier_starter(folder: Path) -> tuple[networks.Network, str] | Non
 def update_best_score(folder: RunFolder, progress: Progress, validation: Sequence[Scene], device: torch.device) -> None:
     """Scores the best weights again if the run began before version 0.5, whose held-out frames had other weather."""
     began_before_0_5 = folder.stored_settings is not None and DATA not in folder.stored_settings
-    if began_before_0_5 and progress.best_psnr is not None:
+    if began_before_0_5 and progress.best_score is not None:
         best = networks.load(folder.path / "best.safetensors").to(device)
-        progress.best_psnr = mean_psnr(score(best, validation_frames(validation)))
+        progress.best_score = mean_psnr(score(best, validation_frames(validation)))

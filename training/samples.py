@@ -56,12 +56,12 @@ def pair_of_crops(scene: Scene, side: int, rng: np.random.Generator, stage: Stag
             under_sky, sky = add_sky(to_field(frame), rng)
             frame = to_frame(under_sky)
             depth = np.maximum(sky, guess_depth(under_sky, rng) if depth is None else depth)
-        frame = _furnished(frame, rng, near=stage != "veil")
+        frame = furnished(frame, rng, near=stage != "veil")
     if stage != "veil" and depth is None:
         frame = _with_other_textures(frame, rng)
     shares = None if stage == "veil" else _PARTICLE_SHARES
     particles = str(rng.choice(list(_PARTICLES), p=shares)) if has_particles else None
-    pair = _under_weather(frame, scene.foggy, has_fog, particles, stage, rng, depth)
+    pair = under_weather(frame, scene.foggy, has_fog, particles, stage, rng, depth)
     return pair if stage == "veil" else _through_a_camera(pair, rng)
 
 
@@ -75,11 +75,11 @@ def validation_frames(scenes: Sequence[Scene], stage: Stage | None = None) -> It
         rng = np.random.default_rng(index)
         for kind in ("real fog",) if scene.foggy else _VALIDATION_KINDS[stage]:
             particles = kind if kind in _PARTICLES else None
-            degraded, target = _under_weather(item.frame, scene.foggy, kind == "haze", particles, stage, rng)
+            degraded, target = under_weather(item.frame, scene.foggy, kind == "haze", particles, stage, rng)
             yield kind, degraded, target
 
 
-def _under_weather(
+def under_weather(
     frame: Frame,
     is_foggy: bool,
     adds_fog: bool,
@@ -105,7 +105,7 @@ def _under_weather(
     return [to_frame(degraded), to_frame(target)]
 
 
-def _furnished(frame: Frame, rng: np.random.Generator, near: bool) -> Frame:
+def furnished(frame: Frame, rng: np.random.Generator, near: bool) -> Frame:
     """Sometimes adds signs, night and lamps. Unless `near`, the frame is a thumbnail: no signs, and fewer lamps."""
     if near and rng.random() < 0.3:
         frame = add_signs(frame, rng, int(rng.integers(1, 5)))

@@ -1,0 +1,1 @@
+"""Tuning a restorer through a frozen detector. `training/tune.py` joins the parts."""
