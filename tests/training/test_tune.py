@@ -126,6 +126,18 @@ def test_weights_that_break_a_limit_back_off_or_lose_to_the_start(darkening, can
     assert ("build_engine" in printed) == can_back_off
 
 
+def test_a_new_enhancer_backs_off_by_its_output_layers_alone(data, tmp_path, monkeypatch):
+    def redden_and_darken(self, loss, rate):
+        self.network.band_gains.bias.data[4] = 2
+        self.network.gain_and_offset.bias.data[4:] = -3.5
+        self.network.odds.bias.data[0] = 9
+
+    monkeypatch.setattr(Optimiser, "step", redden_and_darken)
+    tune(tmp_path, "--frames", data / "few")
+    best = networks.load(tmp_path / "best.safetensors")
+    assert best.odds.bias == 9 and -3.5 < best.gain_and_offset.bias[4] < 0
+
+
 def test_a_limit_spares_one_frame_in_ten_and_yields_to_a_worse_start():
     found = limits.limits_for({"patch_change": [0] * 9 + [50], "dimmest_lamp": [200] * 10})
     assert found == {"patch_change": 8, "dimmest_lamp": 200}

@@ -71,16 +71,20 @@ class Tuner(Trainer):
         """If the last weights score best but break a limit, takes them part of the way back to the first ones."""
         progress, limits = self.progress, limits_for(self.start.harms)
         network = copy.deepcopy(self.network)
+        first, last = dict(self.first_network.named_parameters()), dict(self.network.named_parameters())
+        # An untrained network's output layers start at zero. Moving only those weakens its change, and spares the rest.
+        outputs = [] if self.run.init else [name for name in first if not first[name].any()]
         for share in _SHARES_KEPT:
-            for blend, first, last in zip(
-                network.parameters(), self.first_network.parameters(), self.network.parameters(), strict=True
-            ):
-                blend.data = first.data.to(last).lerp(last.data, share)
+            for name in outputs or first:
+                network.get_parameter(name).data = first[name].data.to(last[name]).lerp(last[name].data, share)
             judged = self.judge(network, f"{share:.0%} of the way from the first weights to the last")
             assert progress.best_score is not None
             if judged.ap50 <= progress.best_score:
                 return
-            if not broken(judged.harms, limits):
+            faults = broken(judged.harms, limits)
+            if faults:
+                logger.info(f"At {share:.0%} of the way from the first weights to the last, {'; '.join(faults)}")
+            else:
                 logger.info(f"Weights {share:.0%} of the way from the first to the last keep the limits, and are best")
                 progress.best_score = judged.ap50
                 self.folder.save_weights("best", network, progress)
