@@ -84,8 +84,9 @@ class RunFolder:
         network.load_state_dict(under("network."))
         optimiser.load_state(under("optimiser."))
         optimiser.scaler.load_state_dict(json.loads(notes["scaler"]))
+        stored = json.loads(notes["progress"])
         # Runs up to version 0.7 call their scores best_psnr and start_psnr.
-        return Progress(**{key.replace("psnr", "score"): x for key, x in json.loads(notes["progress"]).items()})
+        return Progress(**{key.replace("psnr", "score"): value for key, value in stored.items()})
 
     def save_state(self, network: networks.Network, optimiser: Optimiser, progress: Progress) -> None:
         tensors = {f"network.{key}": value.contiguous() for key, value in network.state_dict().items()}

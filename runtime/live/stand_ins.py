@@ -49,11 +49,8 @@ class StandIns:
                 ticket = self._wait_for(self._when_to_carry)
                 if ticket is None:
                     return
-                kept, field, runner = (
-                    board.feeds[ticket.camera].kept,
-                    self._field_for(ticket),
-                    board.contexts[0].field_runner,
-                )
+                kept, runner = board.feeds[ticket.camera].kept, board.contexts[0].field_runner
+                field = self._field_for(ticket)
                 ticket.carrying = "begun"
                 ticket.field_age = abs(ticket.moment.seconds - kept.moment.seconds) if kept else 0
             start, result = time.monotonic(), None
@@ -120,12 +117,9 @@ class StandIns:
         return now if ticket.status else _before_due(ticket, rounds * self._carry_times.last(ticket.kind), _CARRY_SHARE)
 
     def _when_to_make_raw(self, ticket: Ticket, rounds: int, now: float) -> float:
-        if (
-            ticket.status
-            and ticket.may_yet_be_carried
-            and ticket.carrying == "not begun"
-            and not self._has_hope(ticket, now)
-        ):
+        """On the way, it gives up carrying a frame that has no hope of that."""
+        awaits_carrying = ticket.status and ticket.may_yet_be_carried and ticket.carrying == "not begun"
+        if awaits_carrying and not self._has_hope(ticket, now):
             ticket.may_be_carried = False
             self._board.changed.notify_all()
         if ticket.is_raw_begun or ticket.raw is not None:
