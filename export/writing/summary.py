@@ -56,12 +56,12 @@ def summarise(bundle: Bundle, engines: str = "", request: Request | None = None)
             )
     if manifest.graphs[0].proof.own_frames and not manifest.graphs[0].private_frames:
         lines.append("The bundle holds frames of yours, as --keep-frames asks")
+    if manifest.video:
+        lines.append(describe_video(manifest.video))
     lines += [f"Fallback {x.name!r} passed too: {x.precision.upper()}, {x.lowering}" for x in manifest.fallbacks]
     lines += [f"The faster {sort} lowering was passed over: {why}" for sort, why in manifest.passed_over.items()]
     if manifest.passed_over and request:
         lines.append(f"To fine-tune for it, with no ground truth, run:\n  {_distil_command(bundle, request)}")
-    if manifest.video:
-        lines.append(describe_video(manifest.video))
     lines += filter(None, [engines, describe_estimate(bundle)])
     if manifest.target in BOARDS and not manifest.graphs[0].engines:
         lines.append(f"Copy the bundle to the board, and finish it there with:\n  {bundle.finishing_command()}")

@@ -233,7 +233,7 @@ def test_ordinary_pytorch_builds_for_a_board(tmp_path):
         return F.pad(F.pad(y, [-1, -1, 0, 0]), [1, 1, 0, 0]) * 0.7 + 0.1 * (brightest + smooth_maximum**2)
 
     bundle = build_bundle(Function(ordinary), tmp_path / "bundle", size="64x48", target="orin", gate_frames=1)
-    graphs = [ir.load(path) for path in bundle.path.glob("*.onnx")]
+    graphs = [ir.load(bundle.file(each.graphs[0].onnx)) for each in bundle.manifest.candidates.values()]
     assert len(graphs) == 2
     for graph in graphs:
         assert {"GridSample", "ScatterND"} < {node.op_type for node in graph.graph}
