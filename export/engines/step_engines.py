@@ -12,7 +12,7 @@ from runtime.backends.field_runner import check_step
 from runtime.backends.table import TENSORRTS
 from runtime.bundle.field_steps import STEPS, Layout, StepName, step_file, step_goldens_file
 from runtime.bundle.folder import MANIFEST, Bundle, write_manifest
-from runtime.bundle.goldens import load_goldens
+from runtime.bundle.goldens import Goldens, load_goldens
 from runtime.bundle.manifest import Graph
 from runtime.files import copy_permissions, sha256_of, take_the_place
 
@@ -26,13 +26,14 @@ def add_step_engines(path: Path, toolchain: Toolchain) -> int:
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=path) as folder:
         for graph in manifest.graphs:
             for engine in filter(toolchain.has_built, graph.engines):
-                for step in STEPS:
-                    if step in engine.step_files and bundle.is_intact(engine.step_files[step]):
-                        continue
+                intact = {step for step, file in engine.step_files.items() if bundle.is_intact(file)}
+                missing = [step for step in STEPS if step not in intact]
+                goldens = load_goldens(bundle, graph) if missing and toolchain.gpu else None
+                for step in missing:
                     built = Path(folder, engine.file.removesuffix(".engine") + f".field-{step}.engine")
                     run_builder(bundle.file(step_file(graph.size, step)), built, toolchain, aux_streams=False)
-                    if toolchain.gpu:
-                        _check(bundle, graph, step, built, toolchain)
+                    if goldens:
+                        _check(bundle, graph, goldens, step, built, toolchain)
                     engine.step_files[step], manifest.files[built.name] = built.name, sha256_of(built)
                     count += 1
         for built in Path(folder).iterdir():
@@ -43,7 +44,7 @@ def add_step_engines(path: Path, toolchain: Toolchain) -> int:
     return count
 
 
-def _check(bundle: Bundle, graph: Graph, name: StepName, file: Path, toolchain: Toolchain) -> None:
+def _check(bundle: Bundle, graph: Graph, goldens: Goldens, name: StepName, file: Path, toolchain: Toolchain) -> None:
     from runtime.backends.tensorrt_backend import LoadedEngine  # It needs the CUDA bindings.
 
     assert toolchain.gpu is not None
@@ -52,4 +53,4 @@ def _check(bundle: Bundle, graph: Graph, name: StepName, file: Path, toolchain: 
         closing(LoadedEngine(file, TENSORRTS[toolchain.flavour], toolchain.gpu)) as engine,
         closing(engine.open_step(name)) as step,
     ):
-        check_step(step, name, layout, load_goldens(bundle, graph), bundle.read(step_goldens_file(graph.size)))
+        check_step(step, name, layout, goldens, bundle.read(step_goldens_file(graph.size)))

@@ -26,14 +26,14 @@ class DeviceFrames(HostFrames):
         #: Each thread has its own stream and pinned memory, so that it waits for no other thread's work.
         self._thread = threading.local()
 
+        frame, result = layout.tensor("frame").empty(), layout.tensor("result").empty()
         frame_rows, result_rows = self._rows, layout.scale * self._rows
         if self._formats.is_bayer:  # A pixel's colours come from its neighbours too.
             frame_rows = (frame_rows.clip(1, layout.size.height - 2)[:, None] + [-1, 0, 1]).ravel()
         elif self._formats.input == "nv12":
-            frame_rows = np.append(frame_rows, colour_rows(layout.tensor("frame").empty(), frame_rows))
+            frame_rows = np.append(frame_rows, colour_rows(frame, frame_rows))
         if self._formats.output == "tensor":
             result_rows = (layout.result_size.height * np.arange(3)[:, None] + result_rows).ravel()
-        frame, result = layout.tensor("frame").empty(), layout.tensor("result").empty()
         self._frame_spans = _spans(frame_rows, frame[0].nbytes)
         self._result_spans = _spans(result_rows, (result[0, 0] if result.dtype != np.uint8 else result[0]).nbytes)
 

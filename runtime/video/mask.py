@@ -12,7 +12,7 @@ from PIL import Image, ImageOps
 
 from runtime.bundle.field_steps import Layout
 from runtime.errors import FrameError
-from runtime.frames import Size
+from runtime.frames import Size, enlarge
 
 logger = logging.getLogger("fairweather.runtime")
 
@@ -73,7 +73,7 @@ def mask_tensors(hidden: Hidden, layout: Layout) -> tuple[NDArray[np.int32], NDA
     if formats.input == "nv12":
         sources = np.vstack([sources, offsets[height + rows[::2] // 2, columns]])
 
-    enlarged = hidden.repeat(layout.scale, 0).repeat(layout.scale, 1).astype(np.uint8)
+    enlarged = enlarge(hidden, layout.scale).astype(np.uint8)
     return sources, np.stack([enlarged] * 3, axis=0 if formats.output == "tensor" else 2)
 
 

@@ -25,20 +25,22 @@ class KeptField:
         """None if it is too old for that frame, or of another scene."""
         if not moment.may_borrow_from(self.moment):
             return None
-        return self.fitted + self._lag_at(moment) * (self.smoothed - self.fitted)
+        field, _ = self.smoothed_at(moment)
+        return field
 
-    def _lag_at(self, moment: Moment) -> float:
-        """The share of its way that the smoothed field has still to go."""
-        return math.exp(-max(0, moment.seconds - self.moment.seconds) / self.smooth) if self.smooth else 0.0
+    def smoothed_at(self, moment: Moment) -> tuple[Field, Glance]:
+        """Where the smoothed field and glance have come to by then."""
+        lag = math.exp(-max(0, moment.seconds - self.moment.seconds) / self.smooth) if self.smooth else 0.0
+        field = self.fitted + lag * (self.smoothed - self.fitted)
+        glance = self.moment.glance + lag * (self.smoothed_glance - self.moment.glance)
+        return field, glance
 
 
 def keep_field(before: KeptField | None, fitted: Field, moment: Moment, smooth: float) -> KeptField:
     """What is kept once a frame's field is fitted. Its `smoothed` is `fitted` itself where nothing is smoothed."""
     if not smooth or before is None or before.moment.scene != moment.scene:
         return KeptField(moment, fitted, fitted, moment.glance, smooth)
-    lag = before._lag_at(moment)
-    field = before.fitted + lag * (before.smoothed - before.fitted)
-    glance = before.moment.glance + lag * (before.smoothed_glance - before.moment.glance)
+    field, glance = before.smoothed_at(moment)
     # When the light changes quickly, as at the mouth of a tunnel, the field keeps up with it.
     kept = LARGEST_DRIFT / max(distance(glance, moment.glance), LARGEST_DRIFT)
     field, glance = fitted + kept * (field - fitted), moment.glance + kept * (glance - moment.glance)
